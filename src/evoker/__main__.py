@@ -1,0 +1,3 @@
+from evoker.cli import main
+
+main()

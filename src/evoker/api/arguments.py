@@ -1,0 +1,51 @@
+"""Turning what users pass into what the rooms expect."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from evoker.errors import EvokerError
+from evoker.latents import Latent, Latents, Objective, maximise
+from evoker.results import Results
+from evoker.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+def take(kind: type[S], options: dict[str, Any]) -> S:
+    """Remove from `options` the ones that belong to `kind`."""
+    return kind(**{name: options.pop(name) for name in kind.model_fields if name in options})
+
+
+def as_latents(latents: Latent | Iterable[Latent]) -> Latents:
+    if isinstance(latents, Latents) and len(latents):
+        return latents
+    members = _members(latents, Latent)
+    if len({member.dictionary for member in members}) > 1:
+        raise EvokerError("These latents come from different sources; pass one source's at a time.")
+    return Latents(members[0].dictionary, list(dict.fromkeys(member.index for member in members)))
+
+
+def as_objectives(targets: Latent | Objective | Iterable[Latent | Objective]) -> list[Objective]:
+    members = dict.fromkeys(_members(targets, Latent | Objective))
+    objectives = [maximise(member) if isinstance(member, Latent) else member for member in members]
+    if len({(o.dictionary, o.name) for o in objectives}) > 1 or len(set(map(indices, objectives))) < len(objectives):
+        raise EvokerError("One call takes one source and one kind of objective, with each latent or group once.")
+    return objectives
+
+
+def indices(objective: Objective) -> tuple[int, ...]:
+    return tuple(latent.index for latent in objective.latents)
+
+
+def like(asked: object, results: Results[Any]) -> Any:
+    """One latent gets one result; several get a list."""
+    return results[0] if isinstance(asked, Latent | Objective) else results
+
+
+def _members(given: Any, kind: Any) -> list[Any]:
+    members = list(given) if isinstance(given, Iterable) else [given]
+    if not members:
+        raise EvokerError("No latents were given.")
+    if not all(isinstance(member, kind) for member in members):
+        raise EvokerError(f"Expected latents, such as evoker.load('demo')[12], not {given!r}.")
+    return members

@@ -1,0 +1,47 @@
+"""The `evoker` command."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from evoker.cli import generation, prompts
+from evoker.cli.options import grouped
+from evoker.cli.output import tell
+from evoker.errors import EvokerError
+
+app = typer.Typer(
+    help="Find what makes a language model's latent fire, and what it makes the model say.",
+    epilog="Example: evoker explain demo 12",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (prompts.explain, prompts.visualize, prompts.score, generation.scan, generation.steer):
+    app.command()(grouped(command))
+app.command()(prompts.methods)
+app.command()(prompts.report)
+
+
+@app.callback(invoke_without_command=True)
+def _root(show: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if show:
+        print(version("evoker"))
+        raise typer.Exit
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors on huge pages: fewer page faults
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="evoker")
+    except EvokerError as error:
+        tell(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,75 @@
+"""The commands about what a latent makes the model say."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import evoker
+from evoker.cli.options import Json, Loading, Noise, Out, Seed, Source, Strength, given
+from evoker.cli.output import finish, printer, show, working
+
+Some = Annotated[str | None, Argument(metavar="[LATENTS]", help="12, 0-63 (inclusive) or 3,7,10-20. [default: all]")]
+Samples = Annotated[int | None, Option(help="Estimate from this many samples a prompt, as the paper does.")]
+
+
+def scan(
+    source: Source,
+    latents: Some = None,
+    *,
+    strength: Strength = None,
+    noise: Noise = None,
+    threshold: Annotated[float, Option(help="The effect that makes a generation feature.")] = 0.8,
+    token: Annotated[str | None, Option(help="List only the latents that make the model say this.")] = None,
+    prompts: Annotated[Path | None, Option(help="A text file of prompts, one a line. [default: the paper's]")] = None,
+    samples: Samples = None,
+    similarity: Annotated[float | None, Option(help="The cosine that joins tokens in a cluster. [default: 0.5]")] = None,
+    seed: Seed = 0,
+    loading: Loading,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Find generation features: latents that make the model say one thing in any context.
+
+    With --out, running it again with another --threshold or --token reads the saved scan.
+
+    Example: evoker scan demo --token of
+    """
+    from evoker.report.terminal import scan_summary
+
+    settings = given(strength=strength, noise=noise, prompts=prompts, samples=samples, similarity=similarity, seed=seed)
+    write = printer(as_json)
+    with working():
+        chosen, streams = loading.latents(source, latents), as_json and token is None
+        effects = evoker.scan(chosen, threshold=threshold, out=out, on_result=write if streams else None, **settings)
+    if not as_json:
+        write(effects[0]) if len(effects) == 1 and token is None else show(scan_summary(effects, token))
+    elif token is not None:
+        for effect in effects.saying(token):
+            write(effect)
+    finish(effects)
+
+
+def steer(
+    source: Source,
+    latent: Annotated[str, Argument()],
+    text: Annotated[str, Argument()],
+    *,
+    mode: Annotated[Literal["replace", "add"], Option(help="Replace the site's tensor, or add to it.")] = "replace",
+    every_step: Annotated[bool, Option("--every-step", help="Intervene at every new token too.")] = False,
+    strength: Strength = None,
+    noise: Noise = None,
+    tokens: Annotated[int | None, Option(help="The most tokens to generate. [default: 24]")] = None,
+    temperature: Annotated[float | None, Option(help="Sample at this temperature. [default: greedy]")] = None,
+    seed: Seed = 0,
+    loading: Loading,
+    as_json: Json = False,
+) -> None:
+    """Continue a text with and without an intervention.
+
+    Example: evoker steer demo 12 "The weather today is"
+    """
+    settings = given(strength=strength, noise=noise, tokens=tokens, temperature=temperature, seed=seed)
+    with working():
+        result = evoker.steer(loading.latents(source, latent), text, mode=mode, every_step=every_step, **settings)
+    printer(as_json)(result)

@@ -1,0 +1,68 @@
+"""The prompts of "Unveiling Control Vectors in Language Models with Sparse Autoencoders", Appendix E."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evoker.errors import EvokerError, first_line
+from evoker.latents import Dictionary
+from evoker.model import Ids
+
+MAX_PROMPTS = 1000
+
+# The paper's first identification prompt, four unknown tokens, is added by `identification`.
+_IDENTIFICATION = (
+    "He finally realized his",
+    "The ancient library held",
+    "Whispers echoed in the",
+    "They raced against the",
+    "Remembering the days when",
+    "If only she had known",
+    "In the future we will",
+    "The door creaked open, revealing",
+    "In the land of make-believe",
+)
+VALIDATION = (
+    "The weather today seems unusually bright and",
+    "She quickly realized that her favorite book was",
+    "By the time the concert ended, the crowd",
+    "The scientist's discovery led to a groundbreaking",
+    "While hiking through the forest, I stumbled upon",
+    "Despite the warnings, he decided to",
+    "The software update introduced several new features that",
+    "After years of research, the team concluded that",
+    "As the plane ascending, the passengers could see",
+    "He always wondered why the stars seemed to",
+)
+
+
+def identification(source: Dictionary) -> list[Ids]:
+    tokens = source.model.tokens
+    unknown = tokens.start if tokens.tokenizer.unk_token_id is None else tokens.tokenizer.unk_token_id
+    return [source.start + (unknown,) * 4, *tokenised(source, _IDENTIFICATION)]
+
+
+def tokenised(source: Dictionary, texts: Sequence[str]) -> list[Ids]:
+    if not 0 < len(texts) <= MAX_PROMPTS:
+        raise EvokerError(f"Give between 1 and {MAX_PROMPTS:,} prompts, not {len(texts):,}.")
+    prompts = [source.tokenise(text) for text in texts]
+    for number, ids in enumerate(prompts, 1):
+        if len(ids) <= len(source.start):
+            raise EvokerError(f"Prompt {number} is empty.")
+        source.model.check_fits(len(ids), f"Prompt {number}")
+    return prompts
+
+
+def read_prompts(path: Path) -> tuple[str, ...]:
+    """One prompt a line. Blank lines and the white space around a prompt, which editors add unseen, are dropped."""
+    if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml"):
+        raise EvokerError(f"{path} looks like a data file; prompts are plain text, one a line.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise EvokerError(f"Cannot read {path} as UTF-8 text: {first_line(error)}") from None
+    if "\0" in text:
+        raise EvokerError(f"{path} is not UTF-8 text; save it as UTF-8.")
+    prompts = tuple(filter(None, map(str.strip, text.split("\n"))))
+    if not prompts:
+        raise EvokerError(f"{path} has no prompts.")
+    return prompts

@@ -1,0 +1,107 @@
+"""Generation features: the average causal effect of each latent on the next token."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from evoker import progress
+from evoker.effects import prompts
+from evoker.effects.clusters import FLOOR, heaviest_clusters
+from evoker.effects.effect import Effect, TokenEffect
+from evoker.effects.intervention import Intervention, Vectors
+from evoker.engine import Engine
+from evoker.engine.interventions import Intervener
+from evoker.engine.sampling import draw
+from evoker.latents import Dictionary
+from evoker.model import Ids
+
+_CANDIDATES = 64  # tokens that can join a cluster
+_SHOWN = 10
+
+
+class Scan(Intervention):
+    prompts: tuple[str, ...] | None = None
+    """Texts to intervene on; the paper's identification prompts by default."""
+    samples: int | None = Field(None, ge=1, le=100_000)
+    """Estimate effects from this many sampled tokens a prompt, as the paper does, not exactly."""
+    similarity: float = Field(0.5, ge=-1, le=1)
+    """Tokens whose centred embeddings have a cosine above this join a cluster."""
+
+
+class Scanner:
+    """Measures effects in the model's own dtype, a chunk of latents at a time."""
+
+    def __init__(self, source: Dictionary, settings: Scan, engine: Engine | None = None) -> None:
+        self.source, self.settings = source, settings
+        self.engine = engine or Engine(source.model, source.model.network.dtype)
+        self.vectors = Vectors(settings, source, self.engine)
+        texts = settings.prompts
+        self.prompts = prompts.identification(source) if texts is None else prompts.tokenised(source, texts)
+        self._intervener = Intervener(self.engine, self.prompts, source.output_site)
+        self._spelling: dict[int, str] = {}
+
+    def effects(self, indices: Sequence[int]) -> Iterator[Effect]:
+        for chunk, ace in self._average_effects(self._intervener, indices, "Scanning", stream=0):
+            yield from self._describe(chunk, ace, self._intervener.baseline)
+
+    def probability_of(self, indices: Sequence[int], targets: Sequence[Sequence[Ids]], texts: Sequence[str]) -> Tensor:
+        """For each latent and each of its sets of target tokens, their mean probability on other texts."""
+        intervener = Intervener(self.engine, prompts.tokenised(self.source, texts), self.source.output_site)
+        rows = (row for _, ace in self._average_effects(intervener, indices, "Validating", stream=1) for row in ace)
+        return torch.tensor([[row[list(ids)].sum().item() for ids in sets] for row, sets in zip(rows, targets, strict=True)])
+
+    def _average_effects(
+        self, intervener: Intervener, indices: Sequence[int], task: str, stream: int
+    ) -> Iterator[tuple[Sequence[int], Tensor]]:
+        """Chunks of latents with their effects on every token, [latents, vocabulary]."""
+
+        def measure(done: int) -> tuple[Sequence[int], Tensor]:
+            chunk = indices[done : done + intervener.chunk]
+            probabilities = intervener.probabilities(self.vectors(chunk, len(intervener.prompts), stream))
+            return chunk, self._sampled(chunk, probabilities, stream) if self.settings.samples else probabilities.mean(1)
+
+        done = 0
+        while done < len(indices):
+            chunk, ace = self.engine.fitting(partial(measure, done))
+            done += len(chunk)
+            progress.report(task, done, len(indices))
+            yield chunk, ace
+
+    def _sampled(self, chunk: Sequence[int], probabilities: Tensor, stream: int) -> Tensor:
+        """Equation 13: each token's share of the samples."""
+        shape = probabilities.shape[1], self.settings.samples or 1
+        uniform = np.stack([np.random.default_rng([self.settings.seed, i, stream]).random(shape) for i in chunk])
+        tokens = draw(self.source.model.check_finite(probabilities), torch.from_numpy(uniform)).flatten(1)
+        counts = torch.zeros_like(probabilities[:, 0]).scatter_add_(1, tokens, torch.ones_like(tokens).float())
+        return counts / tokens.shape[1]
+
+    def _describe(self, chunk: Sequence[int], ace: Tensor, baseline: Tensor) -> Iterator[Effect]:
+        mass, tokens = ace.topk(min(_CANDIDATES, ace.shape[1]))
+        self.source.model.check_finite(mass)
+        width = max(_SHOWN, int((mass >= FLOOR).sum(1).max()))
+        mass, tokens = mass[:, :width], tokens[:, :width]
+        joined = heaviest_clusters(self.engine, tokens, mass, self.settings.similarity).tolist()
+        unseen = list(set(tokens.flatten().tolist()) - self._spelling.keys())
+        self._spelling.update(zip(unseen, self.source.model.tokens.spell(unseen), strict=True))
+        for row in zip(chunk, tokens.tolist(), mass.tolist(), baseline[tokens].tolist(), joined, strict=True):
+            yield self._effect(*row)
+
+    def _effect(self, index: int, ids: list[int], ace: list[float], baseline: list[float], joined: list[bool]) -> Effect:
+        top = [TokenEffect(i, self._spelling[i], p, q, p - q) for i, p, q in zip(ids, ace, baseline, strict=True)]
+        cluster = [token for token, member in zip(top, joined, strict=True) if member]
+        return Effect(
+            latent=index,
+            **vars(top[0]),
+            cluster_ids=[token.token_id for token in cluster],
+            cluster=[token.token for token in cluster],
+            cluster_ace=min(1.0, sum(token.ace for token in cluster)),
+            top=top[:_SHOWN],
+            site=str(self.source.output_site),
+            strength=self.vectors.strength,
+            noise=self.vectors.noise,
+            dtype=self.source.model.dtype,
+        )

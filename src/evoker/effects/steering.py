@@ -1,0 +1,96 @@
+"""A continuation with and without an intervention."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from evoker import progress
+from evoker.effects import prompts
+from evoker.effects.intervention import Intervention, Vectors
+from evoker.engine import Engine
+from evoker.engine.sampling import draw, generate
+from evoker.latents import Latent
+from evoker.model import Model
+from evoker.results import Result
+
+
+class Steer(Intervention):
+    mode: Literal["replace", "add"] = "replace"
+    """Put the vector in place of the site's tensor, as the paper does, or add it. Adding has no noise by default."""
+    every_step: bool = False
+    """Intervene at every new token too, not only at the text's last."""
+    tokens: int = Field(24, ge=1)
+    """The most tokens to generate."""
+    temperature: float = Field(0.0, ge=0)
+    """0 is greedy. Above it, both continuations are sampled with the same random draws."""
+
+
+@dataclass(frozen=True)
+class Continuation:
+    text: str
+    token_ids: list[int]
+
+
+@dataclass(frozen=True)
+class Steering(Result):
+    latent: int
+    text: str
+    original: Continuation
+    steered: Continuation
+    mode: str
+    every_step: bool
+    site: str
+    strength: float
+    noise: float
+    dtype: str
+
+
+def steer(latent: Latent, text: str, settings: Steer) -> Steering:
+    source, model = latent.dictionary, latent.dictionary.model
+    (prompt,) = prompts.tokenised(source, [text])
+    model.check_fits(len(prompt) + settings.tokens, "The text with its continuation")
+    engine = Engine(model, model.network.dtype, share=False)
+    quiet = settings.mode == "add" and settings.noise is None
+    vectors = Vectors(settings.model_copy(update={"noise": 0.0}) if quiet else settings, source, engine)
+    written = vectors([latent.index], settings.tokens)[0]
+    uniform = torch.from_numpy(np.random.default_rng([settings.seed, latent.index]).random(settings.tokens))
+
+    def intervene(x: Tensor, positions: Tensor) -> Tensor:
+        """Row 0 is the original, and row 1 the steered one."""
+        step = positions.to(x.device) - (len(prompt) - 1)
+        at = step >= 0 if settings.every_step else step == 0
+        x = x.clone()
+        x[1, at] = written.to(x)[step[at]] + (x[1, at] if settings.mode == "add" else 0)
+        return x
+
+    def choose(step: int, logits: Tensor) -> Tensor:
+        progress.report("Generating", step + 1, settings.tokens)
+        if not settings.temperature:
+            return logits.argmax(-1)
+        return draw((logits / settings.temperature).softmax(-1), uniform[step].expand(2, 1))[:, 0]
+
+    columns = list(generate(engine, prompt, 2, settings.tokens, choose, (source.output_site, intervene)))
+    original, steered = (_continuation(model, prompt, row) for row in torch.stack(columns, 1).tolist())
+    return Steering(
+        latent=latent.index,
+        text=text,
+        original=original,
+        steered=steered,
+        mode=settings.mode,
+        every_step=settings.every_step,
+        site=str(source.output_site),
+        strength=vectors.strength,
+        noise=vectors.noise,
+        dtype=model.dtype,
+    )
+
+
+def _continuation(model: Model, prompt: tuple[int, ...], ids: list[int]) -> Continuation:
+    """Up to and including the first end-of-text token."""
+    ids = ids[: len(list(takewhile(lambda token: token != model.tokens.tokenizer.eos_token_id, ids))) + 1]
+    return Continuation(model.tokens.decode([*prompt, *ids])[len(model.tokens.decode(prompt)) :], ids)

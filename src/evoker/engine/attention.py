@@ -1,0 +1,80 @@
+"""Attention over a prefix tree packed into one row, as a transformers attention function."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from evoker.engine.batches import Batch
+
+NAME = "evoker_prefix_tree"
+
+
+class Tiles:
+    """Runs of consecutive nodes, each with the keys that any of them can see.
+
+    Neighbours share most of their ancestors, so attention is one small dense problem a tile.
+    """
+
+    def __init__(self, batch: Batch, device: torch.device) -> None:
+        count, depth = len(batch.position), batch.ids.shape[1]
+        size = min(count, max(32, depth))
+        queries = np.arange(-(-count // size) * size).reshape(-1, size).clip(max=count - 1)  # [tiles, size]
+        back = batch.position[queries][..., None] - np.arange(depth)  # [tiles, size, depth]
+        tile, query, column = (back >= 0).nonzero()
+        seen = batch.nodes[batch.owner[queries[tile, query]], column]
+        # Number each tile's distinct keys from 0.
+        pairs, slot = np.unique(tile * count + seen, return_inverse=True)
+        slot -= np.searchsorted(pairs, np.arange(len(queries)) * count)[tile]
+        keys = np.zeros((len(queries), slot.max() + 1), np.int64)
+        keys[tile, slot] = seen
+        distance = np.full((*queries.shape, keys.shape[1]), -1)
+        distance[tile, query, slot] = back[tile, query, column]
+        self.queries, self.keys, self.distance = (torch.from_numpy(x).to(device) for x in (queries, keys, distance))
+        self._masks: dict[int | None, Tensor] = {}
+
+    def mask(self, window: int | None, like: Tensor) -> Tensor:
+        if window not in self._masks:
+            hidden = (self.distance < 0) | (self.distance >= (window or 2**31))
+            self._masks[window] = torch.where(hidden, -torch.inf, 0.0)[:, None].to(like.dtype)
+        return self._masks[window].to(like.device)
+
+
+def _gather(x: Tensor, index: Tensor) -> Tensor:
+    """[1, heads, nodes, width] -> [tiles, heads, size, width]"""
+    rows = x[0].transpose(0, 1).index_select(0, index.flatten().to(x.device))
+    return rows.unflatten(0, index.shape).transpose(1, 2)
+
+
+def _capped_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scaling: float, cap: float) -> Tensor:
+    grouped = q.unflatten(1, (k.shape[1], -1))  # [tiles, key heads, group, size, width]
+    scores = (grouped @ k[:, :, None].mT * (scaling / cap)).tanh() * cap + mask[:, None]
+    return (scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v[:, :, None]).flatten(1, 2)
+
+
+def _attend(
+    _module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    tiles: Tiles,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    q, k, v = _gather(query, tiles.queries), _gather(key, tiles.keys), _gather(value, tiles.keys)
+    mask = tiles.mask(sliding_window, q)
+    if softcap:
+        mixed = _capped_attention(q, k, v, mask, scaling or q.shape[-1] ** -0.5, softcap)
+    else:
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, scale=scaling, enable_gqa=q.shape[1] != k.shape[1])
+    return mixed.transpose(1, 2).flatten(0, 1)[None, : query.shape[2]], None
+
+
+AttentionInterface.register(NAME, _attend)

@@ -1,0 +1,91 @@
+"""What a search maximises: a function of some latents at a prompt's last token."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from evoker.errors import EvokerError
+from evoker.latents.latent import Latent
+
+Combine = Callable[[Tensor], Tensor]  # [prompts, latents] -> [prompts]
+
+
+class Objective:
+    """A differentiable `function` of the latents' pre-activations, which may be in different layers.
+
+    Results apply it to the true activations as well, or apply `reported` if that is given.
+    """
+
+    def __init__(
+        self, latents: Iterable[Latent], function: Combine, name: str = "custom", reported: Combine | None = None
+    ) -> None:
+        self.latents, self.function, self.name = tuple(latents), function, name
+        self.reported = reported or function
+        if not self.latents:
+            raise EvokerError("An objective needs at least one latent.")
+        self.dictionary = self.latents[0].dictionary
+        sources = [latent.dictionary for latent in self.latents]
+        if len({(source.model, source.prepend_bos) for source in sources}) > 1:
+            raise EvokerError("An objective's latents must share a model and BOS rule; load with model=other_latents.")
+        self.sites = tuple(dict.fromkeys(source.site for source in sources))
+
+    def __call__(self, hidden: Sequence[Tensor]) -> Tensor:
+        """The value for each row of `hidden`, which has a [prompts, width] tensor for each of `sites`."""
+        values = self.function(self.pre_activations(hidden))
+        if not isinstance(values, Tensor) or values.shape != hidden[0].shape[:-1]:
+            raise EvokerError("An objective's function must map a [prompts, latents] tensor to a [prompts] tensor.")
+        return values
+
+    def pre_activations(self, hidden: Sequence[Tensor]) -> Tensor:
+        return self._each(Latent.pre_activation, hidden)
+
+    def activations(self, hidden: Sequence[Tensor]) -> Tensor:
+        return self._each(Latent.activation, hidden)
+
+    def _each(self, read: Callable[[Latent, Tensor], Tensor], hidden: Sequence[Tensor]) -> Tensor:
+        at = dict(zip(self.sites, hidden, strict=True))
+        return torch.stack([read(latent, at[latent.dictionary.site]) for latent in self.latents], -1)
+
+
+def maximise(latent: Latent) -> Objective:
+    return Objective([latent], partial(_weigh, [1.0]), "maximise")
+
+
+def negative(latent: Latent) -> Objective:
+    """Drive a latent as low as it goes."""
+    return Objective([latent], partial(_weigh, [-1.0]), "negative")
+
+
+def weighted(latents: Iterable[Latent], weights: Sequence[float] | None = None) -> Objective:
+    """A weighted sum; equal weights by default."""
+    latents = list(latents)
+    weights = [1.0] * len(latents) if weights is None else [float(weight) for weight in weights]
+    if len(weights) != len(latents):
+        raise EvokerError(f"{len(latents)} latents need {len(latents)} weights, not {len(weights)}.")
+    return Objective(latents, partial(_weigh, weights), f"sum({', '.join(f'{w:g}' for w in weights)})")
+
+
+def joint(latents: Iterable[Latent], p: float = 0.1) -> Objective:
+    """The paper's L0.1 norm, high only when every latent fires. Scaled to stay in activation units."""
+    latents = list(latents)
+    gates = [latent.dictionary.encoder.threshold for latent in latents]
+    thresholds = [0.0 if t is None else max(t[one.index].item(), 0) for one, t in zip(latents, gates, strict=True)]
+    return Objective(latents, partial(_soft_power_mean, p, thresholds), f"l{p:g}", partial(_power_mean, p))
+
+
+def _weigh(weights: list[float], x: Tensor) -> Tensor:
+    return x @ x.new_tensor(weights)
+
+
+def _power_mean(p: float, x: Tensor) -> Tensor:
+    return x.relu().pow(p).mean(-1).pow(1 / p)
+
+
+def _soft_power_mean(p: float, thresholds: list[float], pre: Tensor) -> Tensor:
+    """The norm of a smooth JumpReLU, whose tail falls slowly enough to keep a slope while a latent is off."""
+    threshold = pre.new_tensor(thresholds)
+    softness = (threshold / 4).clamp(min=0.1)
+    above = (pre - threshold) / softness
+    return _power_mean(p, softness * (above / 2).asinh().exp() + threshold * above.sigmoid())

@@ -1,0 +1,88 @@
+"""Token rules: how a prompt starts, which tokens may appear, and how they read."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from evoker.errors import EvokerError
+
+Ids = tuple[int, ...]
+
+_BROKEN = "\N{REPLACEMENT CHARACTER}"
+_BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
+_LONGEST_CHARACTER = 4  # bytes, and so tokens
+
+
+class Tokens:
+    """A tokeniser, used without changing it. `rows` is the size of the embedding table."""
+
+    def __init__(self, tokenizer: Any, rows: int) -> None:
+        self.tokenizer, self.rows = tokenizer, rows
+        self.bos: int | None = tokenizer.bos_token_id
+        start = tokenizer.eos_token_id if self.bos is None else self.bos
+        if start is None:
+            raise EvokerError("The tokeniser has neither a BOS nor an EOS token to start prompts with.")
+        self.start: int = start
+
+    def encode(self, text: str) -> Ids:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    def chat(self, message: str) -> str:
+        """A user's message inside the model's chat template, up to where the reply begins."""
+        if not self.tokenizer.chat_template:
+            raise EvokerError("This model has no chat template.")
+        turns = [{"role": "user", "content": message}]
+        return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+
+    @cached_property
+    def ordinary(self) -> NDArray[np.bool_]:
+        """Which embedding rows a search may propose: real tokens that are not special or reserved."""
+        mask = np.arange(self.rows) < len(self.tokenizer)
+        added = self.tokenizer.added_tokens_decoder.items()
+        special = [i for i, token in added if token.special or token.content.startswith(("<unused", "<|"))]
+        mask[[i for i in (*special, *self.tokenizer.all_special_ids) if i < self.rows]] = False
+        return mask
+
+    @cached_property
+    def vocabulary(self) -> list[str]:
+        """Every token's own text."""
+        return self.spell(range(self.rows))
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """Each token's own text. Part of a character is written as bytes, like `<0xE2><0x80>`."""
+        if not len(ids):
+            return []
+        # SentencePiece drops the space of a first token, so something must come before.
+        anchor = self.encode("a")
+        skip = len(self.decode(anchor))
+        texts = self.tokenizer.batch_decode([[*anchor, i] for i in ids], clean_up_tokenization_spaces=False)
+        return [self._as_bytes(i) if _BROKEN in text else text[skip:] for i, text in zip(ids, texts, strict=True)]
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The text that each token adds. A character made of several tokens goes to the last of them."""
+        pieces = self.spell(ids)
+        start = 0
+        while start < len(ids):
+            stop = self._character_end(ids, start) if "<0x" in pieces[start] else None
+            if stop:
+                pieces[start:stop] = [""] * (stop - start - 1) + [self.decode(ids[start:stop])]
+            start = stop or start + 1
+        return pieces
+
+    def _character_end(self, ids: Sequence[int], start: int) -> int | None:
+        stops = range(start + 2, min(start + 4 * _LONGEST_CHARACTER, len(ids)) + 1)
+        return next((stop for stop in stops if _BROKEN not in self.decode(ids[start:stop])), None)
+
+    def _as_bytes(self, token: int) -> str:
+        name = self.tokenizer.convert_ids_to_tokens(token)
+        if name.isascii() or not set(name) <= _BYTES.keys():
+            return name
+        text = bytes(_BYTES[letter] for letter in name).decode(errors="surrogateescape")
+        return "".join(f"<0x{ord(c) - 0xDC00:02X}>" if "\udc80" <= c <= "\udcff" else c for c in text)

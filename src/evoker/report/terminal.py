@@ -1,0 +1,144 @@
+"""Results for a terminal. Tokens only ever enter as `Text` made `visible`, so they are never markup or control codes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import singledispatch
+
+from rich.console import Group, RenderableType
+from rich.rule import Rule
+from rich.table import Column, Table
+from rich.text import Text
+
+from evoker.effects import Effect, Effects, Steering
+from evoker.report import wording
+from evoker.report.wording import lone, visible
+from evoker.runs import Explanation, Scores, Visualization
+from evoker.search.anatomy import Anatomy
+from evoker.search.measure import Prompt
+
+_CONTEXT = 9, 3  # tokens shown before and after an example's peak
+
+
+@singledispatch
+def view(result: object) -> RenderableType:
+    raise NotImplementedError
+
+
+@view.register
+def _visualization(result: Visualization) -> RenderableType:
+    scale = wording.scale_of(result)
+    rows = [
+        [f"{p.activation:.2f}", f"{p.ratio:.2f}" if p.ratio is not None else "-", f"{p.cross_entropy:.1f}", _prompt(p, scale)]
+        for p in result.prompts
+    ]
+    return Group(
+        Rule(Text(wording.title(result), "bold")),
+        _note(f"{result.source}, {result.model}, {result.site}, {result.method}"),
+        _heading("What makes it fire"),
+        table(["activation", "ratio", "cross-entropy", "<prompt"], rows),
+        _note(" ".join(wording.search_notes(result))),
+    )
+
+
+@view.register
+def _explanation(result: Explanation) -> RenderableType:
+    anatomy = _anatomy(result.prompts[0], result.anatomy) if result.anatomy else ()
+    examples = _examples(result) if result.examples else ()
+    return Group(_visualization(result), *anatomy, *examples, _effect(result.effect))
+
+
+@view.register
+def _effect(result: Effect) -> RenderableType:
+    rows = [[f"{one.ace:.3f}", f"{one.baseline:.3f}", Text(lone(one.token))] for one in result.top[:5]]
+    return Group(
+        _heading("What it makes the model say"),
+        Text(wording.verdict(result)),
+        table(["effect", "without", "<token"], rows),
+        _note(f"Mean next-token probability, with and without {wording.conditions(result)}"),
+    )
+
+
+@view.register
+def _scores(result: Scores) -> RenderableType:
+    scale = max(result.values)
+    tokens = zip(result.tokens, result.values, result.pre_activations, strict=True)
+    rows = [[f"{value:.2f}", f"{pre:.2f}", _shaded([token.replace(" ", lone(" "))], [value], scale)] for token, value, pre in tokens]
+    return Group(Rule(Text(f"Latent {result.latent}", "bold")), table(["activation", "pre-activation", "<token"], rows))
+
+
+@view.register
+def _steering(result: Steering) -> RenderableType:
+    texts = [Text.assemble((visible(result.text), "dim"), visible(c.text)) for c in (result.original, result.steered)]
+    sides = Table(*(Column(name, ratio=1, overflow="fold") for name in ("Original", "Steered")), expand=True)
+    sides.add_row(*texts)
+    return Group(sides, _note(wording.steering(result)))
+
+
+def scan_summary(effects: Effects, token: str | None = None) -> RenderableType:
+    """The generation features, or with `token` the latents that say it."""
+    single, multi = len(effects.features(multi=False)), len(effects.features())
+    counts = f"{single:,} of {len(effects):,} latents pass {effects[0].threshold:g} for one token, and {multi:,} for a cluster."
+    footer = Text(counts), _note(wording.conditions(effects[0]))
+    if token is not None:
+        rows = [[str(e.latent), f"{e.effect_on(token):.3f}", Text(lone(e.token))] for e in effects.saying(token)]
+        heading = _heading(f"{len(rows):,} latents make the model say {lone(token)} with probability 0.1 or more")
+        return Group(heading, *([table(["latent", "effect", "<likeliest token"], rows)] if rows else []), *footer)
+    shown = effects if len(effects) <= 20 else effects.features()
+    rows = [
+        [str(e.latent), f"{e.ace:.3f}", f"{e.baseline:.3f}", Text(lone(e.token)), f"{e.cluster_ace:.3f}", _cluster(e)]
+        for e in shown
+    ]
+    return Group(*([table(["latent", "effect", "without", "<token", "together", "<cluster"], rows)] if rows else []), *footer)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
+    """Columns are right-aligned, except those whose header starts with "<"."""
+    columns = (Column(h.lstrip("<"), justify="left" if h[0] == "<" else "right", overflow="fold") for h in headers)
+    result = Table(*columns, box=None, header_style="dim", pad_edge=False)
+    for row in rows:
+        result.add_row(*row)
+    return result
+
+
+def _anatomy(best: Prompt, anatomy: Anatomy) -> Iterator[RenderableType]:
+    free = slice(*best.free)
+    tokens = zip(best.values[free], anatomy.importance, best.tokens[free], strict=True)
+    yield _heading("Why the best prompt fires")
+    yield table(["activation", "lost if deleted", "<token"], ([f"{v:.2f}", f"{i:.2f}", Text(lone(t))] for v, i, t in tokens))
+    if short := anatomy.shortest:
+        yield Text.assemble(f"Shortest that keeps 90% ({short.activation:.2f}): ", _prompt(short, short.activation))
+    yield Text("Likeliest next: " + "  ".join(f"{lone(one.token)} {one.probability:.2f}" for one in best.next_tokens))
+
+
+def _examples(result: Explanation) -> Iterator[RenderableType]:
+    rows: list[list[RenderableType]] = []
+    for example in result.examples:
+        peak = example.values.index(example.peak) if example.values else 0
+        near = slice(max(0, peak - _CONTEXT[0]), peak + _CONTEXT[1] + 1)
+        rows.append([f"{example.peak:.2f}", _shaded(example.tokens[near], example.values[near], wording.scale_of(result))])
+    yield _heading("Top dataset examples")
+    yield table(["activation", "<around the peak"], rows)
+
+
+def _cluster(effect: Effect) -> Text:
+    return Text(" ".join(map(lone, effect.cluster[:4])) + (" ..." if len(effect.cluster) > 4 else ""))
+
+
+def _prompt(prompt: Prompt, scale: float) -> Text:
+    return Text.assemble(('"', "dim"), _shaded(prompt.tokens, prompt.values, scale), ('"', "dim"))
+
+
+def _shaded(tokens: Sequence[str], values: Sequence[float], scale: float) -> Text:
+    text = Text()
+    for token, value in zip(tokens, values, strict=True):
+        level = wording.shade(value, scale)
+        colour = f"black on rgb(255,{round(235 - 95 * level)},{round(200 - 200 * level)})"
+        text.append(visible(token), colour if level > 0.02 else None)
+    return text
+
+
+def _heading(text: str) -> Text:
+    return Text(f"\n{text}", "bold")
+
+
+def _note(text: str) -> Text:
+    return Text(visible(text), "dim")

@@ -1,0 +1,70 @@
+"""Words and marks that the page and the terminal share."""
+
+import unicodedata
+
+from evoker.effects import Effect, Steering
+from evoker.runs import Visualization
+
+_MARKS = {"\n": "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}", "\t": "\N{RIGHTWARDS ARROW TO BAR}"}
+_UNSEEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
+
+
+def visible(text: str) -> str:
+    """Text with its control and invisible characters written out, so that none can act on a terminal or page."""
+    return "".join(_MARKS.get(c) or (_escape(c) if c != " " and unicodedata.category(c) in _UNSEEN else c) for c in text)
+
+
+def lone(token: str) -> str:
+    """A token by itself, where its spaces would otherwise not show."""
+    return visible(token).replace(" ", "\N{OPEN BOX}")
+
+
+def shade(value: float, scale: float) -> float:
+    """From 0 to 1."""
+    return max(0.0, min(1.0, value / scale)) if scale > 0 else 0.0
+
+
+def scale_of(result: Visualization) -> float:
+    """One shading scale for a latent's prompts and examples."""
+    return max(result.top_example or 0.0, *(value for prompt in result.prompts for value in prompt.values))
+
+
+def title(result: Visualization) -> str:
+    if isinstance(result.latent, list):
+        return f"Latents {', '.join(map(str, result.latent))} under {result.objective}"
+    return f"Latent {result.latent}" + ("" if result.objective == "maximise" else f", {result.objective}")
+
+
+def search_notes(result: Visualization) -> list[str]:
+    notes = []
+    if result.interrupted:
+        notes.append("The search was interrupted: these are its best so far.")
+    if result.objective != "negative" and result.prompts[0].activation <= 0:
+        notes.append("It did not fire on any prompt found; these came closest.")
+    if result.top_example:
+        corpus = result.corpus or "a corpus of unrecorded size"
+        notes.append(f"Ratios are to the top example, {result.top_example:.2f}, in {corpus}.")
+    start = f"after {result.start_token}" if result.start_token else "with no start token"
+    return [*notes, f"Figures are from a plain {result.dtype} pass of each text, {start}."]
+
+
+def verdict(effect: Effect) -> str:
+    if effect.generation_feature == "single":
+        return f"A generation feature: it makes the model say {lone(effect.token)} with probability {effect.ace:.2f}."
+    if effect.generation_feature == "multi":
+        tokens = " ".join(map(lone, effect.cluster[:5]))
+        return f"A generation feature for similar tokens ({tokens}), with probability {effect.cluster_ace:.2f} together."
+    return f"Not a generation feature: no token or cluster of tokens passes {effect.threshold:g}."
+
+
+def conditions(result: Effect | Steering, verb: str = "replaced") -> str:
+    return f"{result.site} {verb} at strength {result.strength:g} with noise {result.noise:.3g}, in {result.dtype}."
+
+
+def steering(result: Steering) -> str:
+    when = "At every step" if result.every_step else "At the text's last token"
+    return f"{when}: {conditions(result, 'added to' if result.mode == 'add' else 'replaced')}"
+
+
+def _escape(character: str) -> str:
+    return character.encode("unicode_escape").decode()

@@ -1,0 +1,77 @@
+"""One search for one objective: what every method works with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evoker.engine import Engine, Gradient, Read, Steps
+from evoker.errors import EvokerError
+from evoker.latents import Objective
+from evoker.model import Ids
+from evoker.search.constraints import Frame
+from evoker.search.fluency import Fluency
+
+
+@dataclass(frozen=True)
+class Step:
+    """The prompts that a method held after one step."""
+
+    candidates: int  # scored so far
+    values: list[float]
+    token_ids: list[Ids]
+
+
+class Search:
+    """Its random stream depends on the seed and the latents alone, never on other searches."""
+
+    def __init__(self, objective: Objective, frame: Frame, engine: Engine, seed: int, shared: Any = None) -> None:
+        self.objective, self.frame, self.engine, self.shared = objective, frame, engine, shared
+        self.rng = np.random.default_rng([seed, *(latent.index for latent in objective.latents)])
+        self.fluency = Fluency(frame)
+        self.values: dict[Ids, float] = {}
+        self.kept: dict[Ids, None] = {}  # every prompt that the method has held, oldest first
+        self.trajectory: list[Step] = []
+        self.done = 0.0
+
+    def score(self, prompts: Iterable[Ids], trace: bool = False) -> Steps[list[Ids]]:
+        """Put each prompt's objective in `values`, and return the distinct prompts that have one.
+
+        With `trace`, their fluency can afterwards resume from the latent's layer.
+        """
+        prompts = list(dict.fromkeys(prompts))
+        if self.engine.device.type == "cpu":  # there, tokenising costs far less than a wasted pass
+            prompts = [prompt for prompt in prompts if self.frame.legal(prompt)]
+        if new := [prompt for prompt in prompts if prompt not in self.values]:
+            reading = yield Read([self.frame.whole(prompt) for prompt in new], self.objective.sites, trace)
+            hidden = [self.engine.model.check_finite(x) for x in reading.hidden]
+            values = self.objective(hidden).nan_to_num(-torch.inf, neginf=-torch.inf)
+            self.values.update(zip(new, values.tolist(), strict=True))
+            self.fluency.keep_traces(dict(zip(new, reading.traces, strict=True)))
+        return prompts
+
+    def gradients(self, prompts: list[Ids]) -> Steps[list[Tensor]]:
+        """For each prompt, the objective's gradient at its free tokens' embeddings."""
+        gradients = yield Gradient([self.frame.whole(p) for p in prompts], self.objective, len(self.frame.head))
+        return [gradient[: len(prompt)] for gradient, prompt in zip(gradients, prompts, strict=True)]
+
+    def best(self, prompts: Iterable[Ids], count: int) -> list[Ids]:
+        """The highest-scoring legal prompts."""
+        best: list[Ids] = []
+        for prompt in sorted(dict.fromkeys(prompts), key=self.values.__getitem__, reverse=True):
+            if len(best) == count:
+                break
+            if self.frame.legal(prompt):
+                best.append(prompt)
+        return best
+
+    def record(self, prompts: list[Ids], done: float) -> None:
+        """End a step. Results are drawn from recorded prompts, so a search can stop after any step."""
+        if not prompts and not self.kept:
+            raise EvokerError("No prompt meets the constraints: every candidate merges with the fixed text.")
+        self.kept.update(dict.fromkeys(prompts))
+        self.trajectory.append(Step(len(self.values), [self.values[prompt] for prompt in prompts], prompts))
+        self.done = done
