@@ -1,6 +1,6 @@
 """Settings are declared once, as checked fields; the command line and run folders read them."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -17,6 +17,10 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise EvokerError(self._describe(error)) from None
+
+    def but(self, **changes: Any) -> Self:
+        """A checked copy with some settings changed."""
+        return type(self)(**dict(self) | changes)
 
     @classmethod
     def _describe(cls, error: ValidationError) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 from evoker import effects
 from evoker.api.arguments import as_latents, like
 from evoker.effects import THRESHOLD, Effect, Effects, Scan, Scanner, Steer, Steering, at_threshold
-from evoker.effects.prompts import read_prompts
 from evoker.errors import EvokerError
 from evoker.latents import Latent
 from evoker.runs.collect import Work, collect
@@ -26,8 +25,6 @@ def scan(
     The threshold only labels results, so a saved run can be read again under another.
     """
     chosen, label = as_latents(latents), at_threshold(threshold)
-    if isinstance(settings.get("prompts"), str | Path):
-        settings["prompts"] = read_prompts(Path(settings["prompts"]).expanduser())
     options = Scan(**settings)
     work = Work(
         command="scan",
@@ -40,7 +37,7 @@ def scan(
     return like(latents, Effects(map(label, results), results.interrupted))
 
 
-def steer(latent: Latent, text: str, **settings: Any) -> Steering:
+def steer(latent: Latent | Iterable[Latent], text: str, **settings: Any) -> Steering:
     """Continue `text` with and without an intervention. `settings` are those of `Steer`."""
     chosen = as_latents(latent)
     if len(chosen) != 1:

@@ -45,7 +45,12 @@ def explain(
     on_result: Callable[[Explanation], None] | None = None,
     **settings: Any,
 ) -> Any:
-    """`visualize`, with why the best prompt fires, dataset examples, and what the latent makes the model say."""
+    """`visualize`, with why the best prompt fires, dataset examples, and what the latent makes the model say.
+
+    Someone is waiting for it, so its effort is quick unless told otherwise.
+    """
+    if method == "evoke":
+        settings.setdefault("effort", "quick")
     scan = Scan(strength=strength, noise=noise, seed=settings.get("seed", 0))
     return like(latents, _Explainer(as_objectives(as_latents(latents)), method, settings, scan).collect(out, on_result))
 
@@ -63,7 +68,9 @@ def score(latents: Latent | Iterable[Latent], text: str) -> Any:
     values = (source.encoder.activation(hidden, list(chosen.indices)) + 0.0).T.tolist()
     pieces, start = model.tokens.pieces(ids), model.tokens.decode(source.start) or None
     rows = zip(chosen.indices, values, pre, strict=True)
-    return like(latents, Results(Scores(i, text, list(ids), pieces, v, p, v[-1], start, model.dtype) for i, v, p in rows))
+    return like(
+        latents, Results(Scores(i, text, list(ids), pieces, v, p, v[-1], start, model.dtype) for i, v, p in rows)
+    )
 
 
 class _Visualizer:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evoker.cli import generation, prompts
+from evoker.cli import generation, prompts, studies
 from evoker.cli.options import grouped
 from evoker.cli.output import tell
 from evoker.errors import EvokerError
@@ -24,6 +24,11 @@ for command in (prompts.explain, prompts.visualize, prompts.score, generation.sc
     app.command()(grouped(command))
 app.command()(prompts.methods)
 app.command()(prompts.report)
+
+study = typer.Typer(help="Run the papers' experiments.", no_args_is_help=True, rich_markup_mode=None)
+study.command()(grouped(studies.generation))
+study.command()(studies.categories)
+app.add_typer(study, name="study")
 
 
 @app.callback(invoke_without_command=True)

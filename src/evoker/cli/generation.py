@@ -1,16 +1,12 @@
 """The commands about what a latent makes the model say."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Json, Loading, Noise, Out, Seed, Source, Strength, given
+from evoker.cli.options import Json, Loading, Noise, Out, Prompts, Samples, Seed, Some, Source, Strength, given
 from evoker.cli.output import finish, printer, show, working
-
-Some = Annotated[str | None, Argument(metavar="[LATENTS]", help="12, 0-63 (inclusive) or 3,7,10-20. [default: all]")]
-Samples = Annotated[int | None, Option(help="Estimate from this many samples a prompt, as the paper does.")]
 
 
 def scan(
@@ -21,9 +17,11 @@ def scan(
     noise: Noise = None,
     threshold: Annotated[float, Option(help="The effect that makes a generation feature.")] = 0.8,
     token: Annotated[str | None, Option(help="List only the latents that make the model say this.")] = None,
-    prompts: Annotated[Path | None, Option(help="A text file of prompts, one a line. [default: the paper's]")] = None,
+    prompts: Prompts = None,
     samples: Samples = None,
-    similarity: Annotated[float | None, Option(help="The cosine that joins tokens in a cluster. [default: 0.5]")] = None,
+    similarity: Annotated[
+        float | None, Option(help="The cosine that joins tokens in a cluster. [default: 0.5]")
+    ] = None,
     seed: Seed = 0,
     loading: Loading,
     out: Out = None,
@@ -35,18 +33,18 @@ def scan(
 
     Example: evoker scan demo --token of
     """
-    from evoker.report.terminal import scan_summary
+    from evoker.report.terminal import scan_summary, view
 
     settings = given(strength=strength, noise=noise, prompts=prompts, samples=samples, similarity=similarity, seed=seed)
     write = printer(as_json)
     with working():
         chosen, streams = loading.latents(source, latents), as_json and token is None
         effects = evoker.scan(chosen, threshold=threshold, out=out, on_result=write if streams else None, **settings)
-    if not as_json:
-        write(effects[0]) if len(effects) == 1 and token is None else show(scan_summary(effects, token))
-    elif token is not None:
-        for effect in effects.saying(token):
+    if as_json:
+        for effect in effects.saying(token) if token is not None else ():
             write(effect)
+    else:
+        show(view(effects[0]) if len(effects) == 1 and token is None else scan_summary(effects, token))
     finish(effects)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Json, Loading, Noise, Out, Searching, Selection, Source, Strength
+from evoker.cli.options import Json, Loading, Noise, Out, Searching, Selection, Source, Strength, given, numbers
 from evoker.cli.output import finish, printer, show, tell, working
 from evoker.errors import EvokerError
 
@@ -35,7 +35,7 @@ def explain(
 
     Example: evoker explain demo 12
     """
-    settings = searching.settings() | {"strength": strength, "noise": noise}
+    settings = searching.settings() | given(strength=strength, noise=noise)
     with working():
         results = evoker.explain(loading.latents(source, latents), out=out, on_result=printer(as_json), **settings)
     default = out / _PAGE if out else _unused_page(f"evoker-{Path(source).stem}-{latents}")
@@ -99,7 +99,11 @@ def methods(name: Annotated[str | None, Argument(metavar="[METHOD]")] = None) ->
     for method in (find_method(one, {}) for one in ([name] if name else METHODS)):
         fields = type(method).model_fields.items()
         show(f"\n[bold]{method.name}[/bold]: {method.__doc__}")
-        show(table(["<setting", "default", "<meaning"], ([key, str(f.default), f.description or ""] for key, f in fields)))
+        show(
+            table(
+                ["<setting", "default", "<meaning"], ([key, str(f.default), f.description or ""] for key, f in fields)
+            )
+        )
 
 
 def report(run: Annotated[Path, Argument(help="A folder made with --out.")], page: Page = None) -> None:
@@ -114,20 +118,13 @@ def _others(name: str, first: Any, loading: Loading) -> Any:
     source, at, selection = name.rpartition("@")
     if not at:
         raise EvokerError(f"--also takes SOURCE@LATENTS, such as demo@12, not {name!r}.")
-    if neurons := re.fullmatch(r"neurons:(\d+)", source):
-        return evoker.load("neurons", first, layer=int(neurons[1]), bos=first.dictionary.prepend_bos)[selection]
     return evoker.load(source, first, bos=loading.bos)[selection]
 
 
 def _objectives(kind: str, latents: list["Latent"], weights: str | None) -> Any:
     if kind in ("each", "negative"):
         return latents if kind == "each" else [evoker.negative(latent) for latent in latents]
-    if kind == "l0.1":
-        return [evoker.joint(latents)]
-    try:
-        return [evoker.weighted(latents, [float(weight) for weight in weights.split(",")] if weights else None)]
-    except ValueError:
-        raise EvokerError(f"--weights takes numbers such as 1,-0.5, not {weights!r}.") from None
+    return [evoker.joint(latents) if kind == "l0.1" else evoker.weighted(latents, numbers("--weights", weights))]
 
 
 def _unused_page(name: str) -> Path:

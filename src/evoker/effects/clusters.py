@@ -4,27 +4,38 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from evoker.engine import Engine
-
 FLOOR = 0.005  # a token under this would seldom appear among the paper's 100 samples
+_SAMPLE = 8192  # rows of the table that its shape is estimated from
 
 
-def heaviest_clusters(engine: Engine, tokens: Tensor, mass: Tensor, similarity: float) -> NDArray[np.bool_]:
-    """Which of each row's tokens, [latents, k], form its connected component with the most mass."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+class Clusterer:
+    """Joins tokens whose whitened embeddings have a cosine above `similarity`.
 
-    # Centred, because some models' embeddings share a direction that would join every token.
-    mean, scale = engine.unit_scales
-    tokens = tokens.to(mean.device).clamp(max=len(scale) - 1)
-    unit = (F.embedding(tokens, engine.network.embedding.weight) - mean) * scale[tokens][..., None]
-    real = mass.to(mean.device) >= FLOOR
-    real[:, 0] = True
-    row, a, b = ((unit @ unit.mT > similarity) & real[:, None] & real[..., None]).nonzero().T.cpu().numpy()
-    k, size = tokens.shape[1], tokens.numel()
-    graph = coo_array((np.ones(len(row), bool), (row * k + a, row * k + b)), shape=(size, size))
-    labels = connected_components(graph, directed=False)[1].reshape(-1, k)
-    totals = np.bincount(labels.ravel(), torch.where(real.cpu(), mass.cpu(), 0).numpy().ravel())[labels]
-    return labels == np.take_along_axis(labels, totals.argmax(1)[:, None], 1)
+    In GPT-2 and SmolLM2 all common tokens share a few strong directions, and raw or merely centred
+    cosines chain them into one cluster. So every direction is shrunk to at most the median variance.
+    """
+
+    def __init__(self, table: Tensor, similarity: float) -> None:
+        self.table, self.similarity = table, similarity
+        sample = table[:: max(1, len(table) // _SAMPLE)].float()
+        self.mean = sample.mean(0)
+        variances, axes = torch.linalg.eigh(sample.T.cov())
+        self.whiten = axes * variances.clamp(min=max(variances.median().item(), 1e-12)).rsqrt()
+
+    def heaviest(self, tokens: Tensor, mass: Tensor) -> NDArray[np.bool_]:
+        """Which of each row's tokens, [latents, k] and likeliest first, form the component with the most mass."""
+        tokens, mass = tokens.to(self.table.device), mass.to(self.table.device)
+        real = mass >= FLOOR
+        real[:, 0] = True
+        distinct, inverse = (tokens * real).clamp(max=len(self.table) - 1).unique(return_inverse=True)
+        unit = F.normalize((self.table[distinct] - self.mean) @ self.whiten, dim=-1)[inverse]
+        row, a, b = ((unit @ unit.mT > self.similarity) & real[:, None] & real[..., None]).nonzero().T.cpu().numpy()
+        k, size = tokens.shape[1], tokens.numel()
+        graph = coo_array((np.ones(len(row), bool), (row * k + a, row * k + b)), shape=(size, size))
+        labels = connected_components(graph, directed=False)[1].reshape(-1, k)
+        totals = np.bincount(labels.ravel(), (mass * real).cpu().numpy().ravel())[labels]
+        return labels == np.take_along_axis(labels, totals.argmax(1)[:, None], 1)

@@ -21,9 +21,9 @@ _NOISE_ROWS = 2053  # a prime, so that latents meet the rows in different compan
 class Intervention(Settings):
     strength: float | None = None
     """The length of the written vector; twice the site's median norm by default."""
-    noise: float | None = Field(None, ge=0)
+    noise: float | None = Field(default=None, ge=0)
     """The standard deviation of the noise on each coordinate; by default its length is 0.24 of the strength."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """The random seed."""
 
 

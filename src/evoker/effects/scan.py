@@ -1,16 +1,17 @@
 """Generation features: the average causal effect of each latent on the next token."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from evoker import progress
 from evoker.effects import prompts
-from evoker.effects.clusters import FLOOR, heaviest_clusters
+from evoker.effects.clusters import FLOOR, Clusterer
 from evoker.effects.effect import Effect, TokenEffect
 from evoker.effects.intervention import Intervention, Vectors
 from evoker.engine import Engine
@@ -25,11 +26,16 @@ _SHOWN = 10
 
 class Scan(Intervention):
     prompts: tuple[str, ...] | None = None
-    """Texts to intervene on; the paper's identification prompts by default."""
-    samples: int | None = Field(None, ge=1, le=100_000)
+    """Texts to intervene on, or a file of them; the paper's identification prompts by default."""
+    samples: int | None = Field(default=None, ge=1, le=100_000)
     """Estimate effects from this many sampled tokens a prompt, as the paper does, not exactly."""
-    similarity: float = Field(0.5, ge=-1, le=1)
-    """Tokens whose centred embeddings have a cosine above this join a cluster."""
+    similarity: float = Field(default=0.5, ge=-1, le=1)
+    """Tokens whose whitened embeddings have a cosine above this join a cluster."""
+
+    @field_validator("prompts", mode="before")
+    @classmethod
+    def _read_file(cls, value: object) -> object:
+        return prompts.read_prompts(Path(value).expanduser()) if isinstance(value, str | Path) else value
 
 
 class Scanner:
@@ -42,17 +48,19 @@ class Scanner:
         texts = settings.prompts
         self.prompts = prompts.identification(source) if texts is None else prompts.tokenised(source, texts)
         self._intervener = Intervener(self.engine, self.prompts, source.output_site)
+        self._clusterer = Clusterer(self.engine.network.embedding.weight, settings.similarity)
         self._spelling: dict[int, str] = {}
 
     def effects(self, indices: Sequence[int]) -> Iterator[Effect]:
         for chunk, ace in self._average_effects(self._intervener, indices, "Scanning", stream=0):
             yield from self._describe(chunk, ace, self._intervener.baseline)
 
-    def probability_of(self, indices: Sequence[int], targets: Sequence[Sequence[Ids]], texts: Sequence[str]) -> Tensor:
-        """For each latent and each of its sets of target tokens, their mean probability on other texts."""
+    def probability_of(self, targets: Mapping[int, Sequence[Ids]], texts: Sequence[str]) -> Iterator[list[float]]:
+        """For each latent, the mean probability of each of its sets of tokens on other texts, under fresh noise."""
         intervener = Intervener(self.engine, prompts.tokenised(self.source, texts), self.source.output_site)
-        rows = (row for _, ace in self._average_effects(intervener, indices, "Validating", stream=1) for row in ace)
-        return torch.tensor([[row[list(ids)].sum().item() for ids in sets] for row, sets in zip(rows, targets, strict=True)])
+        for chunk, ace in self._average_effects(intervener, list(targets), "Validating", stream=1):
+            for index, row in zip(chunk, ace, strict=True):
+                yield [row[list(tokens)].sum().item() for tokens in targets[index]]
 
     def _average_effects(
         self, intervener: Intervener, indices: Sequence[int], task: str, stream: int
@@ -62,7 +70,9 @@ class Scanner:
         def measure(done: int) -> tuple[Sequence[int], Tensor]:
             chunk = indices[done : done + intervener.chunk]
             probabilities = intervener.probabilities(self.vectors(chunk, len(intervener.prompts), stream))
-            return chunk, self._sampled(chunk, probabilities, stream) if self.settings.samples else probabilities.mean(1)
+            return chunk, self._sampled(chunk, probabilities, stream) if self.settings.samples else probabilities.mean(
+                1
+            )
 
         done = 0
         while done < len(indices):
@@ -84,13 +94,15 @@ class Scanner:
         self.source.model.check_finite(mass)
         width = max(_SHOWN, int((mass >= FLOOR).sum(1).max()))
         mass, tokens = mass[:, :width], tokens[:, :width]
-        joined = heaviest_clusters(self.engine, tokens, mass, self.settings.similarity).tolist()
+        joined = self._clusterer.heaviest(tokens, mass).tolist()
         unseen = list(set(tokens.flatten().tolist()) - self._spelling.keys())
         self._spelling.update(zip(unseen, self.source.model.tokens.spell(unseen), strict=True))
         for row in zip(chunk, tokens.tolist(), mass.tolist(), baseline[tokens].tolist(), joined, strict=True):
             yield self._effect(*row)
 
-    def _effect(self, index: int, ids: list[int], ace: list[float], baseline: list[float], joined: list[bool]) -> Effect:
+    def _effect(
+        self, index: int, ids: list[int], ace: list[float], baseline: list[float], joined: list[bool]
+    ) -> Effect:
         top = [TokenEffect(i, self._spelling[i], p, q, p - q) for i, p, q in zip(ids, ace, baseline, strict=True)]
         cluster = [token for token, member in zip(top, joined, strict=True) if member]
         return Effect(

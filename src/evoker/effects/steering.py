@@ -24,9 +24,9 @@ class Steer(Intervention):
     """Put the vector in place of the site's tensor, as the paper does, or add it. Adding has no noise by default."""
     every_step: bool = False
     """Intervene at every new token too, not only at the text's last."""
-    tokens: int = Field(24, ge=1)
+    tokens: int = Field(default=24, ge=1)
     """The most tokens to generate."""
-    temperature: float = Field(0.0, ge=0)
+    temperature: float = Field(default=0.0, ge=0)
     """0 is greedy. Above it, both continuations are sampled with the same random draws."""
 
 
@@ -56,7 +56,7 @@ def steer(latent: Latent, text: str, settings: Steer) -> Steering:
     model.check_fits(len(prompt) + settings.tokens, "The text with its continuation")
     engine = Engine(model, model.network.dtype, share=False)
     quiet = settings.mode == "add" and settings.noise is None
-    vectors = Vectors(settings.model_copy(update={"noise": 0.0}) if quiet else settings, source, engine)
+    vectors = Vectors(settings.but(noise=0) if quiet else settings, source, engine)
     written = vectors([latent.index], settings.tokens)[0]
     uniform = torch.from_numpy(np.random.default_rng([settings.seed, latent.index]).random(settings.tokens))
 

@@ -24,7 +24,7 @@ class Head:
 
     def probabilities(self, hidden: Tensor) -> Tensor:
         logits = self.logits(hidden)
-        return torch.softmax(logits, -1, out=logits)  # type: ignore[call-overload]
+        return torch.softmax(logits, -1, out=logits)
 
     def chosen_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """Logits of each row's own few tokens: [rows, width], [rows, k] -> [rows, k]."""

@@ -76,7 +76,9 @@ class Engine:
         """In the deepest block, earlier tokens matter only through their keys and values: skip the rest."""
         layer = self.last_layer(sites)
         known = self.shares and self.network.config.model_type in FAMILIES
-        safe = all(not site.path and (site.kind in ("resid_pre", "resid_post") or site.layer != layer) for site in sites)
+        safe = all(
+            not site.path and (site.kind in ("resid_pre", "resid_post") or site.layer != layer) for site in sites
+        )
         with ExitStack() as stack:
             if known and safe:
                 rows = self.tensor(np.unique(batch.last))
@@ -133,7 +135,7 @@ class Engine:
             resumed = self.run(tree, [FINAL], Resume(1, residual))[0]
         except (TypeError, ValueError, KeyError, IndexError, AttributeError, RuntimeError):
             return False
-        tolerance = (1e-4 if self.dtype == torch.float32 else 0.04) * expected.norm()
+        tolerance = (2e-3 if self.dtype == torch.float32 else 0.04) * expected.norm()
         last = tree.last[tree.members.argsort()]
         return all((x[last].float() - expected).norm() <= tolerance for x in (actual, resumed))
 

@@ -81,7 +81,9 @@ class Glance(Request):
     @classmethod
     def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[list[Tensor]]:
         splices = _joined(r.splices for r in requests)
-        batches = spliced_batches(splices, engine.budget) if engine.shares else engine.batches([s.prompt for s in splices])
+        batches = (
+            spliced_batches(splices, engine.budget) if engine.shares else engine.batches([s.prompt for s in splices])
+        )
         hidden, _ = _read(engine, batches, requests[0].sites, trace=False)
         return [[x[span] for x in hidden] for span in _spans(r.splices for r in requests)]
 

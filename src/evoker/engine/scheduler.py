@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -55,7 +55,7 @@ def complete(engine: Engine, steps: Steps[T]) -> T:
 
 def _serve_commonest(engine: Engine, jobs: list[Job]) -> None:
     """Rarer requests wait for company, which keeps passes full when searches fall out of step."""
-    groups: dict[Hashable, list[Job]] = defaultdict(list)
+    groups: dict[object, list[Job]] = defaultdict(list)
     for job in jobs:
         groups[type(job.request), job.request and job.request.key].append(job)
     group = max(groups.values(), key=len, default=[])

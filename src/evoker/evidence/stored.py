@@ -29,7 +29,9 @@ class StoredExamples:
         self._parse = TypeAdapter(Evidence).validate_json
         self._lines = self._read() if source.examples else {}
         if self._lines and not self._reproduced():
-            log.warning("%s does not reproduce %s, so there are no examples or ratios.", source.model.name, source.examples)
+            log.warning(
+                "%s does not reproduce %s, so there are no examples or ratios.", source.model.name, source.examples
+            )
             self._lines = {}
 
     def stored(self, index: int) -> Evidence | None:

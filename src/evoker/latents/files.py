@@ -50,7 +50,9 @@ def _arrays(path: Path) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             return load_file(path)
         if path.suffix not in (".npy", ".npz"):
-            raise EvokerError(f"Cannot read {path}: directions are a .npy or .safetensors file. Pickles are not opened.")
+            raise EvokerError(
+                f"Cannot read {path}: directions are a .npy or .safetensors file. Pickles are not opened."
+            )
         loaded = np.load(path, allow_pickle=False)
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
         return {name: torch.from_numpy(x.astype(np.float32, casting="same_kind")) for name, x in arrays.items()}

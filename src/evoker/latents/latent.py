@@ -52,8 +52,8 @@ class Dictionary:
     def fingerprint(self) -> str:
         digest = xxhash.xxh3_128(repr((self.site, self.output_site, self.prepend_bos)).encode())
         for part in (*vars(self.encoder).values(), self.decoder):
-            is_tensor = isinstance(part, Tensor)
-            digest.update(part.float().cpu().contiguous().numpy() if is_tensor else repr(part).encode())  # type: ignore[union-attr]
+            data = part.float().cpu().contiguous().numpy().data if isinstance(part, Tensor) else repr(part).encode()
+            digest.update(data)
         return digest.hexdigest()
 
 

@@ -40,7 +40,7 @@ def _load_folder(folder: Path) -> Any:
         return read_sae_components_from_disk(config, folder / "sae_weights.safetensors", device)
 
     try:
-        return SAE.load_from_disk(folder, dtype="float32", converter=convert)  # type: ignore[arg-type]
+        return SAE.load_from_disk(folder, dtype="float32", converter=convert)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise EvokerError(f"Cannot load the SAE in {folder}: {type(error).__name__}: {first_line(error)}") from None
 

@@ -1,5 +1,6 @@
 """From whatever names a source to its latents."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,14 +27,15 @@ def load(
     device: str | None = None,
     dtype: str | None = None,
 ) -> Latents:
-    """Load the latents of `source`: "demo", "neurons", a path, a SAELens SAE, or an array of directions.
+    """Load the latents of "demo", "neurons", "neurons:LAYER", a path, a SAELens SAE, or an array of directions.
 
     `model` is a hub id, a folder, a transformers model, or other latents whose model to share.
     An SAE brings its own model, site and BOS rule; `model` and `bos` override them.
     """
     model = model.dictionary.model if isinstance(model, Latents) else model
     name = str(source) if isinstance(source, str | Path) else type(source).__name__
-    if name == "neurons":
+    if neurons := re.fullmatch(r"neurons(?::(\d+))?", name):
+        layer = int(neurons[1]) if neurons[1] else layer
         if model is None or layer is None or site is not None:
             raise EvokerError("Neurons need a model and a layer (--model, --layer), and take no site.")
         return Latents(_neurons(load_model(model, tokenizer, device, dtype), layer, bos is not False))
@@ -74,7 +76,11 @@ def _attach(name: str, checkpoint: Checkpoint, model: Model, site: Site) -> Dict
     output_site = Site.parse(checkpoint.output_site) if checkpoint.output_site else site
     encoder, decoder = checkpoint.encoder.to(model.device), checkpoint.decoder.detach()
     for place, width in {output_site: decoder.shape[1], site: encoder.width}.items():
-        if (actual := _width(model, place)) != width:
+        try:
+            actual = _width(model, place)
+        except EvokerError as error:
+            raise EvokerError(f"{name} does not fit {model.name}. {error}") from None
+        if actual != width:
             raise EvokerError(f"{name} does not fit {model.name}: it is {width} wide, but {place} is {actual} wide.")
     if not all(x.isfinite().all() for x in (encoder.weight, encoder.bias, decoder) if x is not None):
         raise EvokerError(f"{name} holds NaN or infinite weights.")

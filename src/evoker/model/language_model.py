@@ -22,7 +22,8 @@ class Model:
         self.name: str = module.config.name_or_path or module.config.model_type
         # Eager attention is the one implementation that has every model's soft caps and sinks.
         self.network = Network(module, attention="eager")
-        self.network.centre_head(self.network.head.weight)
+        self.unembedding: Tensor = self.network.head.weight
+        self.network.centre_head(self.unembedding)
         self.tokens = Tokens(tokenizer, len(self.network.embedding.weight))
         self.exact = exact
         self.device = self.network.device
@@ -62,7 +63,7 @@ class Model:
         config = self.network.config.to_dict()
         config = {key: value for key, value in config.items() if key not in ("_name_or_path", "transformers_version")}
         digest = xxhash.xxh3_128(repr((sorted(config.items()), self.tokens.start)).encode())
-        digest.update(self.tokens.ordinary)
+        digest.update(self.tokens.ordinary.data)
         for weight in self.network.module.parameters():
             if not weight.is_meta:
                 digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())

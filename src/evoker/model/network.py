@@ -113,7 +113,7 @@ class Network:
         raise EvokerError(f"The model has no module {path!r}. A site is a module path or one of {', '.join(HOOKS)}.")
 
     def _module_of(self, site: Site) -> Any:
-        if site.layer not in range(len(self.blocks)):
+        if site.layer is None or not 0 <= site.layer < len(self.blocks):
             raise EvokerError(f"Layer {site.layer} is out of range: the model has layers 0-{len(self.blocks) - 1}.")
         block = self.blocks[site.layer]
         if site.kind in ("resid_pre", "resid_post"):

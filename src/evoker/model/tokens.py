@@ -34,11 +34,11 @@ class Tokens:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
-    def chat(self, message: str) -> str:
-        """A user's message inside the model's chat template, up to where the reply begins."""
+    def chat(self, *messages: str) -> str:
+        """Messages, the user's and the model's by turns, in the chat template, up to where the reply begins."""
         if not self.tokenizer.chat_template:
             raise EvokerError("This model has no chat template.")
-        turns = [{"role": "user", "content": message}]
+        turns = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(messages)]
         return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
 
     @cached_property

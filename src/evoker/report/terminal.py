@@ -1,7 +1,8 @@
-"""Results for a terminal. Tokens only ever enter as `Text` made `visible`, so they are never markup or control codes."""
+"""Results for a terminal. Tokens enter only as `Text` made `visible`, so they are never markup or control codes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatch
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.rule import Rule
@@ -27,7 +28,12 @@ def view(result: object) -> RenderableType:
 def _visualization(result: Visualization) -> RenderableType:
     scale = wording.scale_of(result)
     rows = [
-        [f"{p.activation:.2f}", f"{p.ratio:.2f}" if p.ratio is not None else "-", f"{p.cross_entropy:.1f}", _prompt(p, scale)]
+        [
+            f"{p.activation:.2f}",
+            f"{p.ratio:.2f}" if p.ratio is not None else "-",
+            f"{p.cross_entropy:.1f}",
+            _prompt(p, scale),
+        ]
         for p in result.prompts
     ]
     return Group(
@@ -61,7 +67,10 @@ def _effect(result: Effect) -> RenderableType:
 def _scores(result: Scores) -> RenderableType:
     scale = max(result.values)
     tokens = zip(result.tokens, result.values, result.pre_activations, strict=True)
-    rows = [[f"{value:.2f}", f"{pre:.2f}", _shaded([token.replace(" ", lone(" "))], [value], scale)] for token, value, pre in tokens]
+    rows = [
+        [f"{value:.2f}", f"{pre:.2f}", _shaded([token.replace(" ", lone(" "))], [value], scale)]
+        for token, value, pre in tokens
+    ]
     return Group(Rule(Text(f"Latent {result.latent}", "bold")), table(["activation", "pre-activation", "<token"], rows))
 
 
@@ -76,8 +85,8 @@ def _steering(result: Steering) -> RenderableType:
 def scan_summary(effects: Effects, token: str | None = None) -> RenderableType:
     """The generation features, or with `token` the latents that say it."""
     single, multi = len(effects.features(multi=False)), len(effects.features())
-    counts = f"{single:,} of {len(effects):,} latents pass {effects[0].threshold:g} for one token, and {multi:,} for a cluster."
-    footer = Text(counts), _note(wording.conditions(effects[0]))
+    counts = f"{single:,} of {len(effects):,} latents pass {effects[0].threshold:g} for one token"
+    footer = Text(f"{counts}, and {multi:,} for a cluster."), _note(wording.conditions(effects[0]))
     if token is not None:
         rows = [[str(e.latent), f"{e.effect_on(token):.3f}", Text(lone(e.token))] for e in effects.saying(token)]
         heading = _heading(f"{len(rows):,} latents make the model say {lone(token)} with probability 0.1 or more")
@@ -87,10 +96,12 @@ def scan_summary(effects: Effects, token: str | None = None) -> RenderableType:
         [str(e.latent), f"{e.ace:.3f}", f"{e.baseline:.3f}", Text(lone(e.token)), f"{e.cluster_ace:.3f}", _cluster(e)]
         for e in shown
     ]
-    return Group(*([table(["latent", "effect", "without", "<token", "together", "<cluster"], rows)] if rows else []), *footer)
+    return Group(
+        *([table(["latent", "effect", "without", "<token", "together", "<cluster"], rows)] if rows else []), *footer
+    )
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     """Columns are right-aligned, except those whose header starts with "<"."""
     columns = (Column(h.lstrip("<"), justify="left" if h[0] == "<" else "right", overflow="fold") for h in headers)
     result = Table(*columns, box=None, header_style="dim", pad_edge=False)
@@ -103,7 +114,9 @@ def _anatomy(best: Prompt, anatomy: Anatomy) -> Iterator[RenderableType]:
     free = slice(*best.free)
     tokens = zip(best.values[free], anatomy.importance, best.tokens[free], strict=True)
     yield _heading("Why the best prompt fires")
-    yield table(["activation", "lost if deleted", "<token"], ([f"{v:.2f}", f"{i:.2f}", Text(lone(t))] for v, i, t in tokens))
+    yield table(
+        ["activation", "lost if deleted", "<token"], ([f"{v:.2f}", f"{i:.2f}", Text(lone(t))] for v, i, t in tokens)
+    )
     if short := anatomy.shortest:
         yield Text.assemble(f"Shortest that keeps 90% ({short.activation:.2f}): ", _prompt(short, short.activation))
     yield Text("Likeliest next: " + "  ".join(f"{lone(one.token)} {one.probability:.2f}" for one in best.next_tokens))
@@ -114,7 +127,9 @@ def _examples(result: Explanation) -> Iterator[RenderableType]:
     for example in result.examples:
         peak = example.values.index(example.peak) if example.values else 0
         near = slice(max(0, peak - _CONTEXT[0]), peak + _CONTEXT[1] + 1)
-        rows.append([f"{example.peak:.2f}", _shaded(example.tokens[near], example.values[near], wording.scale_of(result))])
+        rows.append(
+            [f"{example.peak:.2f}", _shaded(example.tokens[near], example.values[near], wording.scale_of(result))]
+        )
     yield _heading("Top dataset examples")
     yield table(["activation", "<around the peak"], rows)
 

@@ -11,7 +11,9 @@ _UNSEEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
 
 def visible(text: str) -> str:
     """Text with its control and invisible characters written out, so that none can act on a terminal or page."""
-    return "".join(_MARKS.get(c) or (_escape(c) if c != " " and unicodedata.category(c) in _UNSEEN else c) for c in text)
+    return "".join(
+        _MARKS.get(c) or (_escape(c) if c != " " and unicodedata.category(c) in _UNSEEN else c) for c in text
+    )
 
 
 def lone(token: str) -> str:
@@ -53,7 +55,9 @@ def verdict(effect: Effect) -> str:
         return f"A generation feature: it makes the model say {lone(effect.token)} with probability {effect.ace:.2f}."
     if effect.generation_feature == "multi":
         tokens = " ".join(map(lone, effect.cluster[:5]))
-        return f"A generation feature for similar tokens ({tokens}), with probability {effect.cluster_ace:.2f} together."
+        return (
+            f"A generation feature for similar tokens ({tokens}), with probability {effect.cluster_ace:.2f} together."
+        )
     return f"Not a generation feature: no token or cluster of tokens passes {effect.threshold:g}."
 
 

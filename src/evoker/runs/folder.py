@@ -91,7 +91,9 @@ class RunWriter:
     def _check(self) -> None:
         if (self.folder / MANIFEST).exists():
             stored = _read_manifest(self.folder)
-            if change := _difference({k: stored.get(k) for k in _MUST_MATCH}, {k: self.manifest[k] for k in _MUST_MATCH}):
+            if change := _difference(
+                {k: stored.get(k) for k in _MUST_MATCH}, {k: self.manifest[k] for k in _MUST_MATCH}
+            ):
                 raise EvokerError(f"{self.folder} holds another run ({change}); choose a new folder.")
         elif self.folder.exists() and any(not path.name.startswith(".") for path in self.folder.iterdir()):
             raise EvokerError(f"{self.folder} is not empty and is not a run folder; choose a new one.")
@@ -116,7 +118,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT or manifest["command"] not in STORED:
-            raise EvokerError(f"{folder} was written by a newer Evoker (format {manifest['format']}); upgrade to read it.")
+            raise EvokerError(
+                f"{folder} was written by a newer Evoker (format {manifest['format']}); upgrade to read it."
+            )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise EvokerError(f"{folder} is not a run folder: {first_line(error)}") from None
     return manifest

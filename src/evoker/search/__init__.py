@@ -7,4 +7,15 @@ from evoker.search.method import Method
 from evoker.search.methods import METHODS, find_method
 from evoker.search.state import Search
 
-__all__ = ["METHODS", "Constraints", "Driver", "Found", "Frame", "Method", "Options", "Search", "dissect", "find_method"]
+__all__ = [
+    "METHODS",
+    "Constraints",
+    "Driver",
+    "Found",
+    "Frame",
+    "Method",
+    "Options",
+    "Search",
+    "dissect",
+    "find_method",
+]

@@ -18,45 +18,45 @@ _START_UP = 0.2  # about the beam search's share of the work, for the progress b
 class Adapt(Method):
     """Beam search in independent groups, then gradient and logit swaps under a growing fluency penalty."""
 
-    iterations: int = Field(25, ge=0)
+    iterations: int = Field(default=25, ge=0)
     """Mutation steps."""
-    candidates: int = Field(32, ge=1)
+    candidates: int = Field(default=32, ge=1)
     """Children of each prompt in a step."""
-    groups: int = Field(3, ge=1)
+    groups: int = Field(default=3, ge=1)
     """Independent groups."""
-    guaranteed: int = Field(2, ge=1)
+    guaranteed: int = Field(default=2, ge=1)
     """Slots that each group keeps for its highest activations."""
-    free: int = Field(4, ge=0)
+    free: int = Field(default=4, ge=0)
     """Slots that all groups compete for, before a gradient step."""
-    free_before_logit: int = Field(14, ge=0)
+    free_before_logit: int = Field(default=14, ge=0)
     """The same before a logit step, which is cheaper."""
-    cap: float = Field(2.0, gt=0)
+    cap: float = Field(default=2.0, gt=0)
     """The most free slots a group may hold, as a multiple of its even share."""
-    merge_at: int | None = Field(None, ge=0)
+    merge_at: int | None = Field(default=None, ge=0)
     """The step from which selection ignores groups."""
-    gradient_probability: float = Field(0.5, ge=0, le=1)
+    gradient_probability: float = Field(default=0.5, ge=0, le=1)
     """The chance that a step swaps by gradient, not by logit."""
-    gradient_top: int = Field(512, ge=1)
+    gradient_top: int = Field(default=512, ge=1)
     """Gradient swaps draw from this many tokens."""
-    logit_top: int = Field(128, ge=1)
+    logit_top: int = Field(default=128, ge=1)
     """Logit swaps and beam expansions draw from this many tokens."""
-    position_bias: float = Field(0.0, ge=0)
+    position_bias: float = Field(default=0.0, ge=0)
     """Edits fall on a position with density position ** bias."""
-    first_tokens: int = Field(5000, ge=1)
+    first_tokens: int = Field(default=5000, ge=1)
     """One-token prompts that the beams start from, over all groups."""
-    beam: int = Field(10, ge=1)
+    beam: int = Field(default=10, ge=1)
     """Beam width of each group."""
-    expansions: int = Field(32, ge=1)
+    expansions: int = Field(default=32, ge=1)
     """Children of each prompt in a beam."""
-    middle_inserts: int = Field(9, ge=0)
+    middle_inserts: int = Field(default=9, ge=0)
     """How many of those insert rather than append, once a prompt has 3 tokens."""
-    penalty: float = Field(3.0, ge=0)
+    penalty: float = Field(default=3.0, ge=0)
     """The largest weight on cross-entropy."""
-    steepness: float = Field(0.1, ge=0)
+    steepness: float = Field(default=0.1, ge=0)
     """Of the penalty's sigmoid schedule; 0 applies the whole penalty throughout."""
     midpoint: float | None = None
     """The step at which the penalty is half its largest; half the iterations by default."""
-    threshold: float = Field(0.0, ge=0)
+    threshold: float = Field(default=0.0, ge=0)
     """Cross-entropy below this is not penalised."""
 
     def run(self, search: Search) -> Steps[None]:
@@ -67,7 +67,9 @@ class Adapt(Method):
             by_gradient = search.rng.random() < self.gradient_probability
             free = self.free if by_gradient else self.free_before_logit
             parents = yield from self._survivors(search, pool, free, step, baselines)
-            baselines = {m.group: search.values[m.prompt] for m in sorted(parents, key=lambda m: search.values[m.prompt])}
+            baselines = {
+                m.group: search.values[m.prompt] for m in sorted(parents, key=lambda m: search.values[m.prompt])
+            }
             pool = list(dict.fromkeys(parents + (yield from self._children(search, parents, by_gradient))))
             self._record(search, pool, _START_UP + (1 - _START_UP) * (step + 1) / self.iterations)
 

@@ -14,13 +14,13 @@ _RECORDED = 32
 class Beast(Method):
     """Beam search that appends tokens sampled from the model. It needs no gradients."""
 
-    first_tokens: int = Field(4096, ge=1)
+    first_tokens: int = Field(default=4096, ge=1)
     """One-token prompts to start from, unless start prompts are given."""
-    beam: int = Field(128, ge=1)
+    beam: int = Field(default=128, ge=1)
     """Beam width."""
-    expansions: int = Field(32, ge=1)
+    expansions: int = Field(default=32, ge=1)
     """Children of each prompt in the beam."""
-    top: int = Field(128, ge=1)
+    top: int = Field(default=128, ge=1)
     """Expansions draw from this many tokens."""
 
     def run(self, search: Search) -> Steps[None]:

@@ -18,7 +18,7 @@ _HOLE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 class Constraints(Settings):
-    length: int | None = Field(None, ge=1, le=MAX_LENGTH)
+    length: int | None = Field(default=None, ge=1, le=MAX_LENGTH)
     """The most free tokens in a prompt; 10 unless the method has a range of its own."""
     before: str = ""
     """Fixed text before the free tokens."""

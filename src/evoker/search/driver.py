@@ -21,11 +21,11 @@ from evoker.settings import Settings
 
 
 class Options(Settings):
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """The random seed."""
-    prompts: int = Field(4, ge=1)
+    prompts: int = Field(default=4, ge=1)
     """The most prompts to return for a latent."""
-    seconds: float | None = Field(None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
     """Stop a latent's search after this long, and keep its best so far."""
     trajectory: bool = False
     """Keep the prompts held at each step."""

@@ -16,29 +16,29 @@ from evoker.search.state import Search
 class Epo(Method):
     """Slots with different fluency penalties share all candidates. Returns the Pareto front."""
 
-    iterations: int = Field(50, ge=0)
+    iterations: int = Field(default=50, ge=0)
     """Steps."""
-    slots: int = Field(6, ge=1)
+    slots: int = Field(default=6, ge=1)
     """Prompts kept, each under its own penalty."""
-    candidates: int = Field(32, ge=1)
+    candidates: int = Field(default=32, ge=1)
     """Children of each prompt in a step."""
-    top: int = Field(512, ge=1)
+    top: int = Field(default=512, ge=1)
     """Gradient swaps draw from this many tokens."""
-    min_penalty: float = Field(0.1, gt=0)
+    min_penalty: float = Field(default=0.1, gt=0)
     """The first slot's weight on cross-entropy."""
-    max_penalty: float = Field(15.0, gt=0)
+    max_penalty: float = Field(default=15.0, gt=0)
     """The last slot's; the others are spaced evenly in its logarithm."""
-    min_length: int = Field(8, ge=1)
+    min_length: int = Field(default=8, ge=1)
     """The fewest tokens."""
-    max_length: int = Field(15, ge=1)
+    max_length: int = Field(default=15, ge=1)
     """The most tokens, unless the length is constrained."""
-    gradient_swap: float = Field(0.5, ge=0)
+    gradient_swap: float = Field(default=0.5, ge=0)
     """The relative chance of this operation in a step."""
-    logit_swap: float = Field(0.2, ge=0)
+    logit_swap: float = Field(default=0.2, ge=0)
     """The same."""
-    insert: float = Field(0.15, ge=0)
+    insert: float = Field(default=0.15, ge=0)
     """The same."""
-    delete: float = Field(0.15, ge=0)
+    delete: float = Field(default=0.15, ge=0)
     """The same."""
 
     def run(self, search: Search) -> Steps[None]:

@@ -69,7 +69,9 @@ class Fluency:
         if prediction := self._after.get(prompt[:n]):
             rank = (prediction.tokens == prompt[n]).nonzero()[0]
             total -= float(prediction.log_probs[rank[0] if len(rank) else -1])
-        return total / len(prompt), Certainty.CLOSE if n == len(prompt) - 1 and prediction and len(rank) else Certainty.LOOSE
+        return total / len(prompt), Certainty.CLOSE if n == len(prompt) - 1 and prediction and len(
+            rank
+        ) else Certainty.LOOSE
 
     def _known_length(self, prompt: Ids) -> int:
         return next(n for n in range(len(prompt), -1, -1) if prompt[:n] in self._surprise)

@@ -14,17 +14,17 @@ from evoker.search.state import Search
 class Gcg(Method):
     """Independent slots that each move to their best gradient swap, even if it is worse."""
 
-    iterations: int = Field(50, ge=0)
+    iterations: int = Field(default=50, ge=0)
     """Steps."""
-    slots: int = Field(6, ge=1)
+    slots: int = Field(default=6, ge=1)
     """Prompts optimised side by side."""
-    candidates: int = Field(32, ge=1)
+    candidates: int = Field(default=32, ge=1)
     """Children of each prompt in a step."""
-    top: int = Field(512, ge=1)
+    top: int = Field(default=512, ge=1)
     """Swaps draw from this many tokens."""
     starts: Literal["mixed", "sampled", "random"] = "mixed"
     """First prompts: sampled from the model, uniformly random, or half of each."""
-    penalty: float = Field(0.0, ge=0)
+    penalty: float = Field(default=0.0, ge=0)
     """The weight on cross-entropy."""
 
     def run(self, search: Search) -> Steps[None]:

@@ -49,11 +49,15 @@ def likely_edits(
     search: Search, prompt: Ids, predictions: list[Prediction], edit: Edit, places: list[int], top: int
 ) -> list[Ids]:
     """One edit at each of `places`, with a token that the model expects there."""
-    tokens: dict[int, Iterator[int]] = {p: iter(draws(search, predictions[p], top).tolist()) for p in dict.fromkeys(places)}
+    tokens: dict[int, Iterator[int]] = {
+        p: iter(draws(search, predictions[p], top).tolist()) for p in dict.fromkeys(places)
+    }
     return [edit(prompt, p, token) for p in places if (token := next(tokens[p], None)) is not None]
 
 
-def gradient_swaps(search: Search, prompts: list[Ids], count: int, top: int, bias: float = 0.0) -> Steps[list[list[Ids]]]:
+def gradient_swaps(
+    search: Search, prompts: list[Ids], count: int, top: int, bias: float = 0.0
+) -> Steps[list[list[Ids]]]:
     """GCG's proposal: `count` swaps a prompt, drawn uniformly from the `top` tokens by gradient."""
     gradients = yield from search.gradients(prompts)
     ranked, _ = yield Rank(torch.cat(gradients), search.frame.banned, min(top, len(search.frame.choices)))

@@ -10,7 +10,7 @@ from evoker.model import Ids
 from evoker.search.fluency import Certainty
 from evoker.search.state import Search
 
-_ROUND = 48  # bounds tightened at a time: fewer fill a pass badly, more waste work
+_FIRST_ROUND = 48  # bounds tightened before there is a good cut-off; later rounds grow, to fill their passes
 
 
 class Member(NamedTuple):
@@ -41,11 +41,12 @@ def select(search: Search, pool: Sequence[Member], slots: Slots) -> Steps[list[M
     """
     fluency = search.fluency
     bounds = {m.prompt: fluency.lower_bound(m.prompt) if slots.weight else (0.0, Certainty.EXACT) for m in pool}
+    size = _FIRST_ROUND
     while True:
         ranked = sorted(pool, key=lambda m: -slots.score(search.values[m.prompt], m.group, bounds[m.prompt][0]))
         winners, doubtful = _fill(search, ranked, slots, {p for p, (_, c) in bounds.items() if c == Certainty.LOOSE})
         if doubtful:
-            refined = doubtful[:_ROUND]
+            refined, size = doubtful[:size], 3 * size
             yield from fluency.tighten(refined)
         elif refined := [m.prompt for m in winners if bounds[m.prompt][1] < Certainty.EXACT]:
             yield from fluency.cross_entropies(refined)

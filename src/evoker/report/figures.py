@@ -1,0 +1,76 @@
+"""The generation paper's figures. No pyplot, so the caller's back end and open figures are left alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from evoker.effects import THRESHOLD
+from evoker.studies.generation import Row
+
+Field = Callable[[Row], Any]
+
+
+def by_layer(rows: Sequence[Row]) -> Figure:
+    """Figure 2: single-token features by layer, across strengths and across thresholds."""
+    single, level, threshold = _single(rows)
+    figure, (left, right) = _panels(2)
+    _lines(left, [row for row in single if row.threshold == threshold], _layer, lambda row: f"strength {row.level}")
+    _lines(right, [row for row in single if row.level == level], _layer, lambda row: f"threshold {row.threshold:g}")
+    left.set(title=f"Threshold {threshold:g}", xlabel="layer", ylabel="generation features")
+    right.set(title=f"Strength {level}", xlabel="layer")
+    return figure
+
+
+def by_sparsity_and_width(rows: Sequence[Row]) -> Figure:
+    """Figure 3: single-token features by L0, and their count and share by width."""
+    single, level, threshold = _single(rows)
+    single = [row for row in single if (row.level, row.threshold) == (level, threshold)]
+    figure, (sparsity, count, share) = _panels(3)
+    _lines(sparsity, single, lambda row: row.l0, lambda row: f"layer {row.layer}, {_width(row)}")
+    _lines(count, single, _layer, _width)
+    _lines(share, single, _layer, _width, lambda row: 100 * row.features / row.scanned)
+    sparsity.set(title="By sparsity", xlabel="mean L0", ylabel="generation features")
+    count.set(title="By width", xlabel="layer", ylabel="generation features")
+    share.set(title="By width, as a share", xlabel="layer", ylabel="% of latents scanned")
+    figure.suptitle(f"Strength {level}, threshold {threshold:g}")
+    return figure
+
+
+def _single(rows: Sequence[Row]) -> tuple[list[Row], str, float]:
+    """The single-token rows, their middle strength, and the threshold nearest the paper's."""
+    levels = list(dict.fromkeys(row.level for row in rows))
+    threshold = min((row.threshold for row in rows), key=lambda value: abs(value - THRESHOLD))
+    return [row for row in rows if row.analysis == "single"], levels[len(levels) // 2], threshold
+
+
+def _panels(count: int) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(4.4 * count, 3.6), dpi=130, layout="constrained")
+    return figure, figure.subplots(1, count)
+
+
+def _lines(axes: Axes, rows: Sequence[Row], x: Field, label: Field, y: Field = lambda row: row.features) -> None:
+    """One line for each label and model. SAEs that fall on the same point are averaged."""
+    several_models = len({row.model for row in rows}) > 1
+    lines: dict[str, dict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        lines[f"{row.model}, " * several_models + label(row)][x(row)].append(y(row))
+    for name, points in lines.items():
+        axes.plot(sorted(points), [fmean(points[at]) for at in sorted(points)], "o-", label=name.replace("$", r"\$"))
+    if x is _layer:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_ylim(bottom=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize="small")
+
+
+def _layer(row: Row) -> int:
+    return row.layer or 0
+
+
+def _width(row: Row) -> str:
+    return f"width {row.width:,}"

@@ -1,0 +1,67 @@
+"""What each effort and fluency level means."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The fields are documented on `Evoke`, where each can be overridden."""
+
+    seed_blocks: int
+    windows: int
+    climbers: int
+    survivors: int
+    steps: int
+    patience: int
+    glances: int
+    checks: int
+    prior: float
+    model_share: float
+    penalty: float
+    endings: int = 5
+    merges: int = 4
+
+    def width(self, step: int) -> int:
+        """Climbers at work in a step: it falls geometrically over the first half of the search."""
+        share = min(1.0, 2 * step / self.steps)
+        return round(self.climbers * (min(self.survivors, self.climbers) / self.climbers) ** share)
+
+
+EFFORTS: dict[str, dict[str, Any]] = {
+    "quick": {
+        "seed_blocks": 1,
+        "windows": 20,
+        "climbers": 4,
+        "survivors": 1,
+        "steps": 11,
+        "patience": 2,
+        "glances": 44,
+        "checks": 7,
+    },
+    "normal": {
+        "seed_blocks": 3,
+        "windows": 32,
+        "climbers": 12,
+        "survivors": 2,
+        "steps": 24,
+        "patience": 3,
+        "glances": 44,
+        "checks": 7,
+    },
+    "thorough": {
+        "seed_blocks": 6,
+        "windows": 96,
+        "climbers": 32,
+        "survivors": 4,
+        "steps": 40,
+        "patience": 3,
+        "glances": 56,
+        "checks": 9,
+    },
+}
+FLUENCIES: dict[str, dict[str, Any]] = {
+    "off": {"prior": 0.0, "model_share": 0.0, "penalty": 0.0},
+    "normal": {"prior": 0.3, "model_share": 0.04, "penalty": 0.005},
+    "high": {"prior": 0.55, "model_share": 0.2, "penalty": 0.028},
+}

@@ -1,0 +1,69 @@
+"""Starting points that need no data set: text that the model wrote itself, read once at each site."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evoker import progress
+from evoker.cache import cached
+from evoker.engine import Engine
+from evoker.engine.sampling import draw, generate
+from evoker.latents import Objective
+from evoker.model import Ids, Site
+
+ROWS, ROW = 256, 24  # a block of text. Blocks are cached one by one, so more effort only adds to them
+_RECIPE = 2  # raise it when the same key would make different seeds
+
+
+@dataclass(frozen=True)
+class Seeds:
+    text: Tensor  # [rows, tokens]
+    blocks: list[list[Tensor]]  # for each block and site, [tokens of the block, width]
+
+    def pre_activations(self, objective: Objective) -> Tensor:
+        """[tokens, latents]"""
+        return torch.cat([objective.pre_activations(block) for block in self.blocks])
+
+    def windows(self, values: Tensor, count: int, length: int) -> list[Ids]:
+        """The text, up to `length` tokens, that ends at each of the highest `values`."""
+        ends = (divmod(end, self.text.shape[1]) for end in values.nan_to_num(-torch.inf).topk(count).indices.tolist())
+        return [tuple(self.text[row, : column + 1][-length:].tolist()) for row, column in ends]
+
+
+def load_seeds(engine: Engine, objective: Objective, count: int) -> Seeds:
+    """`count` blocks, which depend on the model alone: not on the latent, the random seed or the cache."""
+    key = _RECIPE, ROWS, ROW, engine.model.fingerprint(), engine.dtype, engine.device.type
+    head = objective.dictionary.start or engine.model.tokens.encode("\n")
+    texts = [cached((key, i), partial(_sample, engine, i, count)) for i in range(count)]
+    blocks = []
+    for i, text in enumerate(texts):
+        progress.report("Reading seed text", i, count)
+        reads = {site: partial(engine.fitting, partial(_read, engine, head, text, site)) for site in objective.sites}
+        blocks.append([cached((key, i, head, site), read).to(engine.device) for site, read in reads.items()])
+    progress.report("Reading seed text", count, count)
+    return Seeds(torch.cat(texts), blocks)
+
+
+def _sample(engine: Engine, block: int, count: int) -> Tensor:
+    length = min(ROW, engine.model.window - 2)
+    uniform = torch.from_numpy(np.random.default_rng(block).random((length, ROWS, 1)))
+    special = engine.tensor(np.flatnonzero(~engine.model.tokens.ordinary))
+
+    def choose(step: int, logits: Tensor) -> Tensor:
+        progress.report("Sampling seed text, once for this model", block + (step + 1) / length, count)
+        return draw(logits.index_fill_(1, special.to(logits.device), -torch.inf).softmax(-1), uniform[step])[:, 0]
+
+    return torch.stack(list(generate(engine, (engine.model.tokens.start,), ROWS, length, choose)), 1)
+
+
+@torch.no_grad()
+def _read(engine: Engine, head: Ids, text: Tensor, site: Site) -> Tensor:
+    """The site at every token, in bfloat16: it only has to rank them."""
+    rows: dict[int, Tensor] = {}
+    for batch in engine.batches([(*head, *row) for row in text.tolist()]):
+        (hidden,) = engine.run(batch, [site])
+        rows.update(zip(batch.members, hidden[engine.tensor(batch.nodes[:, len(head) :])].bfloat16(), strict=True))
+    return engine.model.check_finite(torch.cat([rows[i] for i in range(len(text))]))

@@ -1,0 +1,126 @@
+import functools
+import os
+
+import pytest
+import torch
+import transformers as tf
+from hypothesis import settings
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import evoker
+from evoker.effects.prompts import VALIDATION
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+REAL = {
+    "gpt2": "openai-community/gpt2",
+    "pythia": "EleutherAI/pythia-70m-deduped",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+WIDTH, LAYERS, ROWS = 32, 3, 480  # more embedding rows than the tiny tokeniser has tokens
+_SMALL = {
+    "vocab_size": ROWS,
+    "hidden_size": WIDTH,
+    "num_hidden_layers": LAYERS,
+    "num_attention_heads": 4,
+    "initializer_range": 0.2,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+}
+_GROUPED = _SMALL | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": None}
+_GEMMA3 = _GROUPED | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+TINY = {
+    "tiny-gpt2": lambda: tf.GPT2Config(**_SMALL),
+    "llama": lambda: tf.LlamaConfig(**_GROUPED),
+    "qwen3": lambda: tf.Qwen3Config(**_GROUPED),
+    "gemma2": lambda: tf.Gemma2Config(
+        **_GROUPED, attn_logit_softcapping=0.5, final_logit_softcapping=2.0, sliding_window=4, query_pre_attn_scalar=4
+    ),
+    "gemma3": lambda: tf.Gemma3TextConfig(**_GEMMA3),
+    "bloom": lambda: tf.BloomConfig(**_SMALL),  # ALiBi: it cannot share prefixes
+}
+FAMILIES = [*REAL, "qwen3", "gemma2", "gemma3", "bloom"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["EVOKER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@functools.cache
+def tiny_tokenizer(bos=True):
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=450, special_tokens=["<s>", "</s>"], initial_alphabet=alphabet, show_progress=False
+    )
+    bpe.train_from_iterator(VALIDATION, trainer)
+    return tf.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>" if bos else None, eos_token="</s>")
+
+
+def build(config):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return tf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+@functools.cache
+def plain(name):
+    """A float32 model with eager attention, and its tokeniser: the oracle for every fast path."""
+    if name in REAL:
+        model = tf.AutoModelForCausalLM.from_pretrained(REAL[name], dtype=torch.float32, attn_implementation="eager")
+        return model.eval(), tf.AutoTokenizer.from_pretrained(REAL[name])
+    return build(TINY[name]()), tiny_tokenizer(bos=name != "qwen3")
+
+
+def blocks(model):
+    return next(m for m in model.base_model.children() if isinstance(m, torch.nn.ModuleList))
+
+
+def first(output):
+    return output[0] if isinstance(output, tuple) else output
+
+
+def hooked(model, module, ids, side="output"):
+    """What a hand-placed hook sees, [tokens, width], and the logits."""
+    seen = []
+    with module.register_forward_hook(lambda _, args, out: seen.append(first(out) if side == "output" else args[0])):
+        logits = model(torch.tensor([ids]), use_cache=False).logits[0]
+    return seen[0][0], logits
+
+
+def directions(name, layer=1, count=4, **options):
+    model, tokenizer = plain(name)
+    rows = torch.randn(count, model.config.hidden_size, generator=torch.Generator().manual_seed(1))
+    return evoker.load(rows / rows.norm(dim=1, keepdim=True), model, tokenizer=tokenizer, layer=layer, **options)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Within `tolerance` of the largest expected value, or of 1 if that is larger."""
+    actual, expected = torch.as_tensor(actual).float(), torch.as_tensor(expected).float()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * max(1.0, expected.abs().max().item()))
+
+
+# Settings that keep each method's every part but take a moment.
+BRIEF = {
+    "evoke": {"effort": "quick", "steps": 3},
+    "adapt": {"iterations": 4, "candidates": 8, "first_tokens": 60, "beam": 2, "expansions": 8, "middle_inserts": 2},
+    "gcg": {"iterations": 3, "slots": 2, "candidates": 8, "penalty": 0.5},
+    "beast": {"first_tokens": 40, "beam": 4, "expansions": 8},
+    "epo": {"iterations": 8, "slots": 3, "candidates": 8, "min_length": 3, "max_length": 6},
+}
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return evoker.load("demo", plain("gpt2")[0], tokenizer=plain("gpt2")[1])
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    for part in plain("llama"):
+        part.save_pretrained(folder)
+    return folder

@@ -1,0 +1,91 @@
+"""Tokens stay text wherever they are shown."""
+
+import csv
+import io
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from conftest import directions
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+import evoker
+from evoker.evidence import Example
+from evoker.report.tables import write_csv
+from evoker.report.terminal import view
+from evoker.report.wording import visible
+
+HOSTILE = ["</script>", '"><img src=x onerror=alert(1)>', "{{ 7*7 }}", "[bold red]", "\x1b[2J", "\u202e", ":smile:"]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def results():
+    latent, text, ones = directions("llama")[0], "".join(HOSTILE), [1.0] * len(HOSTILE)
+    explanation = evoker.explain(latent, steps=1)
+    prompt = replace(explanation.prompts[0], tokens=HOSTILE, values=ones, free=(0, len(ones)))
+    top = [replace(explanation.effect.top[0], token=text)]
+    effect = replace(explanation.effect, token=text, ace=0.9, top=top, cluster=HOSTILE)
+    anatomy = replace(explanation.anatomy, importance=ones, shortest=prompt)
+    examples = [Example([0] * len(ones), ones, 0, HOSTILE)]
+    explanation = replace(explanation, prompts=[prompt], effect=effect, anatomy=anatomy, examples=examples, source=text)
+    return [explanation, effect, evoker.score(latent, text), evoker.steer(latent, text, tokens=2)]
+
+
+def test_tokens_stay_text_in_pages_and_notebooks(results, tmp_path):
+    for result in results:
+        for html in (evoker.write_page([result] * 2, tmp_path / "page.html").read_text("utf-8"), result._repr_html_()):
+            page = Page(html)
+            assert not page.tags & {"script", "img"}
+            assert not page.attributes & {"onerror", "src"}
+            assert "</script>" in page.text
+            assert "\u202e" not in html
+
+
+def test_tokens_stay_text_in_the_terminal(results):
+    for result in results:
+        console = Console(file=io.StringIO(), width=80)
+        console.print(view(result))
+        shown = console.file.getvalue()
+        assert not {"\x1b", "\u202e"} & set(shown)
+        assert max(map(len, shown.splitlines())) <= 80
+        assert result is results[2] or ":smile:" in "".join(shown.split())
+
+
+def test_formulas_stay_text_in_csv(tmp_path):
+    path = write_csv([{"token": token, "score": -0.5} for token in ("=1+1", " @x", 'é,"', "\r")], tmp_path / "t.csv")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        assert list(csv.reader(file))[1:] == [[token, "-0.5"] for token in ("'=1+1", "' @x", 'é,"', "\\r")]
+
+
+@given(st.text())
+def test_visible_text_is_printable(text):
+    assert visible(text).isprintable()
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\ufffd"), min_size=1))
+def test_pieces_spell_any_text_intact(demo, text):
+    tokens = demo.dictionary.model.tokens
+    assert "".join(tokens.pieces(tokens.encode(text))) == text
+
+
+def test_part_of_a_character_is_shown_as_bytes(demo):
+    tokens = demo.dictionary.model.tokens
+    ids = tokens.encode("语🙂")
+    assert "".join(tokens.pieces(ids)) == "语🙂"
+    assert "".join(tokens.spell(ids)) == "".join(f"<0x{byte:02X}>" for byte in "语🙂".encode())

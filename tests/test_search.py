@@ -1,0 +1,291 @@
+"""What every method promises, and what each does in particular."""
+
+import copy
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+from conftest import BRIEF, assert_close, blocks, directions, hooked, plain
+from hypothesis import given
+from hypothesis import strategies as st
+
+import evoker
+from evoker import progress
+from evoker.search import METHODS, Frame
+from evoker.search.adapt import Adapt
+from evoker.search.evoke.edits import Edit, edited
+
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def search(target, method, **settings):
+    return evoker.visualize(target, method, **BRIEF[method] | settings)
+
+
+def assert_as_claimed(result, latent, name):
+    model, tokenizer = plain(name)
+    start = tokenizer.encode(result.start_token or "", add_special_tokens=False)
+    assert result.prompts == sorted(result.prompts, key=lambda prompt: -prompt.objective)
+    for prompt in result.prompts:
+        assert tokenizer.encode(prompt.text, add_special_tokens=False) == prompt.token_ids
+        ids = start + prompt.token_ids
+        with torch.no_grad():
+            hidden, logits = hooked(model, blocks(model)[latent.dictionary.site.layer], ids)
+        assert_close(prompt.values, latent.activation(hidden)[len(start) :])
+        assert_close(prompt.pre_activation, latent.pre_activation(hidden)[-1])
+        free = torch.arange(*prompt.free) + len(start)
+        assert_close(prompt.cross_entropy, torch.nn.functional.cross_entropy(logits[free - 1], torch.tensor(ids)[free]))
+        assert all(ids[i] < len(tokenizer) and ids[i] not in tokenizer.all_special_ids for i in free)
+
+
+@every_method
+@pytest.mark.parametrize("fixed", [{}, {"before": "He said:", "after": " and then"}], ids=["bare", "framed"])
+@pytest.mark.parametrize("name", ["qwen3", "gemma2", "bloom"])
+def test_the_printed_text_gives_the_reported_figures(name, method, fixed):
+    latent = directions(name)[0]
+    result = search(latent, method, length=5, **fixed)
+    assert_as_claimed(result, latent, name)
+    assert result.start_token == ("</s>" if name == "qwen3" else "<s>")
+    for prompt in result.prompts:
+        assert prompt.text.startswith(fixed.get("before", ""))
+        assert prompt.text.endswith(fixed.get("after", ""))
+        assert 1 <= prompt.free[1] - prompt.free[0] <= 5
+
+
+@every_method
+def test_a_search_improves_on_its_start_and_can_record_how(method):
+    result = search(directions("llama")[1], method, trajectory=True)
+    best = [max(step.values) for step in result.trajectory]
+    assert result.prompts[0].activation > best[0]
+    assert result.trajectory[-1].candidates == result.candidates
+
+
+@every_method
+def test_a_result_depends_on_the_seed_and_not_on_companions_or_global_state(method):
+    latents = directions("llama", dtype="float32")
+    states = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    alone, together, reseeded = search(latents[2], method), search(latents, method), search(latents[2], method, seed=1)
+    assert [p.text for p in alone.prompts] == [p.text for p in together[2].prompts]
+    assert [p.text for p in alone.prompts] != [p.text for p in reseeded.prompts]
+    assert states == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
+
+
+def test_the_callers_model_is_left_as_it_was():
+    model, tokenizer = copy.deepcopy(plain("tiny-gpt2")[0]).train(), plain("tiny-gpt2")[1]
+    model.set_attn_implementation("sdpa")
+    weights, layout = copy.deepcopy(model.state_dict()), repr(model)
+    result = evoker.explain(evoker.load("neurons", model, tokenizer=tokenizer, layer=1)[3], steps=1)
+    assert result.prompts[0].activation > 0
+    assert (model.training, model.config._attn_implementation, repr(model)) == (True, "sdpa", layout)
+    assert all(p.requires_grad and p.grad is None for p in model.parameters())
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+    assert all(torch.equal(weights[name], x) for name, x in model.state_dict().items())
+
+
+@every_method
+def test_a_step_with_no_legal_candidate_keeps_its_prompts(method, monkeypatch):
+    latent = directions("llama")[0]
+    only = latent.dictionary.model.tokens.encode(" the the the")
+    monkeypatch.setattr(Frame, "_legal", lambda _, prompt: prompt == only)
+    assert [prompt.text for prompt in search(latent, method, start=" the the the").prompts] == [" the the the"]
+
+
+@every_method
+def test_when_no_prompt_is_legal_it_says_so(method, monkeypatch):
+    monkeypatch.setattr(Frame, "_legal", lambda *_: False)
+    with pytest.raises(evoker.EvokerError, match="No prompt meets the constraints"):
+        search(directions("llama")[0], method)
+
+
+@every_method
+def test_banned_words_and_non_ascii_stay_out(method):
+    latent = directions("llama")[0]
+    obvious = [token.strip() for token in search(latent, method, ascii=True).prompts[0].tokens if token.strip()]
+    for prompt in search(latent, method, ascii=True, ban=obvious).prompts:
+        assert prompt.text.isascii()
+        assert not {token.strip().lower() for token in prompt.tokens} & {word.lower() for word in obvious}
+
+
+@every_method
+def test_one_token_prompts(method):
+    assert {len(prompt.token_ids) for prompt in search(directions("llama")[0], method, length=1).prompts} == {1}
+
+
+@every_method
+def test_without_bos_position_zero_is_never_searched(method):
+    latent = directions("llama", bos=False)[0]
+    result = search(latent, method, length=4)
+    assert result.start_token is None
+    assert result.prompts[0].free[0] == 1
+    assert_as_claimed(result, latent, "llama")
+
+
+def test_chat_prompts_have_the_tokenisers_own_ids():
+    latent, tokenizer = directions("smollm2")[0], plain("smollm2")[1]
+    result = search(latent, "gcg", chat=True, before="Say:", length=3, iterations=1, penalty=0, starts="random")
+    prompt = result.prompts[0]
+    message = "Say:" + tokenizer.decode(prompt.token_ids[slice(*prompt.free)])
+    own = tokenizer.apply_chat_template([{"role": "user", "content": message}], add_generation_prompt=True)
+    assert [tokenizer.bos_token_id, *prompt.token_ids] == own["input_ids"]
+    assert_as_claimed(result, latent, "smollm2")
+
+
+@every_method
+def test_every_objective_works_with_every_method(method):
+    early = directions("llama", layer=0)
+    a, b = early[0], evoker.load("neurons:2", early)[5]
+    assert search(evoker.negative(a), method).prompts[0].activation < 0 < search(a, method).prompts[0].activation
+    difference = search(evoker.weighted([a, b], [1, -0.5]), method)
+    best = difference.prompts[0]
+    assert difference.latent == [0, 5]
+    assert_close(best.activation, best.activations[0] - 0.5 * best.activations[1])
+    assert_close(best.activations, [evoker.score(latent, best.text).activation for latent in (a, b)])
+    assert min(search(evoker.joint([a, b]), method).prompts[0].activations) > 0
+    assert abs(search(evoker.Objective([a], lambda x: -((x[:, 0] - 1) ** 2)), method).prompts[0].activation - 1) < 0.5
+
+
+def test_the_joint_objective_has_a_slope_while_a_latent_is_off(demo):
+    objective = evoker.joint(demo[:2])
+    pre = torch.tensor([[30.0, -40.0], [300.0, 200.0]], requires_grad=True)
+    values = objective.function(pre)
+    assert (torch.autograd.grad(values.sum(), pre)[0] > 0).all()
+    assert values[1].item() == pytest.approx((300**0.1 + 200**0.1) ** 10 / 2**10, rel=1e-3)
+
+
+@every_method
+def test_a_time_limit_returns_the_best_so_far(method):
+    latent = directions("llama")[0]
+    stopped = search(latent, method, seconds=1e-9, trajectory=True)
+    assert len(stopped.trajectory) == 1
+    assert not stopped.interrupted
+    assert_as_claimed(stopped, latent, "llama")
+
+
+def interrupt_at(share):
+    def listener(task, done, total):
+        if task == "Searching" and done >= share * total:
+            raise KeyboardInterrupt
+
+    return progress.listening(listener)
+
+
+def test_ctrl_c_keeps_the_best_so_far_and_the_run_resumes(tmp_path):
+    latents = directions("llama")[:2]
+    with interrupt_at(0.4):
+        partial = search(latents, "adapt", out=tmp_path)
+    assert partial.interrupted
+    assert [result.interrupted for result in evoker.load_run(tmp_path).results] == [True, True]
+    assert_as_claimed(partial[0], latents[0], "llama")
+    finished = search(latents, "adapt", out=tmp_path)
+    assert [result.interrupted for result in finished] == [False, False]
+    assert evoker.load_run(tmp_path).results == finished
+
+
+def test_adapt_on_gpt2_fires_a_latent_and_reports_its_ratio(demo):
+    result = search(demo[0], "adapt", length=3, iterations=1, start=" Warriors had Jay")
+    assert_as_claimed(result, demo[0], "gpt2")
+    assert result.top_example == pytest.approx(40.44, rel=0.01)
+    assert result.prompts[0].ratio == result.prompts[0].activation / result.top_example > 0
+    assert len({prompt.text for prompt in result.prompts}) > 1
+
+
+def test_adapts_penalty_follows_the_papers_sigmoid():
+    assert Adapt().weight(20) == pytest.approx(3 / (1 + math.exp(-0.1 * (20 - 12.5))))
+    assert Adapt(midpoint=4).weight(4) == 1.5
+    assert Adapt(steepness=0).weight(0) == 3
+
+
+@pytest.mark.parametrize(("gradient", "merge_at", "size"), [(1, None, 10), (0, None, 20), (0, 0, 20)])
+def test_adapts_slots(gradient, merge_at, size, monkeypatch):
+    populations, children = [], Adapt._children
+
+    def spy(self, search, parents, by_gradient):
+        populations.append([member.group for member in parents])
+        return children(self, search, parents, by_gradient)
+
+    monkeypatch.setattr(Adapt, "_children", spy)
+    search(directions("llama")[0], "adapt", gradient_probability=gradient, merge_at=merge_at)
+    assert [len(groups) for groups in populations] == [size] * 4
+    for groups in populations:
+        if merge_at is None:
+            assert all(2 <= groups.count(group) <= 2 + math.ceil(2 * (size - 6) / 3) for group in range(3))
+        else:
+            assert set(groups) == {0}
+
+
+def test_epo_returns_a_pareto_front():
+    front = search(directions("llama", dtype="float32")[0], "epo", iterations=12).prompts
+    entropies = [prompt.cross_entropy for prompt in front]
+    assert len(front) > 1
+    assert entropies == sorted(entropies, reverse=True)
+    assert all(3 <= len(prompt.token_ids) <= 6 for prompt in front)
+
+
+def test_more_fluency_lowers_cross_entropy():
+    latents = directions("llama", count=8)
+    off, high = (search(latents, "evoke", fluency=level, steps=6) for level in ("off", "high"))
+    assert sum(r.prompts[0].cross_entropy for r in high) < sum(r.prompts[0].cross_entropy for r in off)
+
+
+def test_seeds_are_cached_under_the_weights_and_never_change_a_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVOKER_CACHE", str(tmp_path))
+    model, tokenizer = copy.deepcopy(plain("llama")[0]), plain("llama")[1]
+    latent = evoker.load("neurons:1", model, tokenizer=tokenizer)[0]
+    cold = search(latent, "evoke").prompts
+    files = list(tmp_path.glob("seeds/*"))
+    assert search(latent, "evoke").prompts == cold
+    files[0].write_bytes(b"damaged")
+    assert search(latent, "evoke").prompts == cold
+    assert len(list(tmp_path.glob("seeds/*"))) == len(files) == 2
+    with torch.no_grad():
+        model.model.layers[0].mlp.up_proj.weight[0, 0] += 1
+    search(latent, "evoke")
+    assert len(list(tmp_path.glob("seeds/*"))) == 4
+
+
+def test_why_it_fires_matches_plain_passes():
+    latent, (model, _) = directions("llama")[0], plain("llama")
+    result = evoker.explain(latent, steps=3)
+    best, anatomy = result.prompts[0], result.anatomy
+    ids = [0, *best.token_ids]
+    with torch.no_grad():
+        without = [hooked(model, blocks(model)[1], ids[:i] + ids[i + 1 :])[0][-1] for i in range(1, len(ids))]
+        likeliest = model(torch.tensor([ids])).logits[0, -1].softmax(-1).topk(3)
+    assert_close(anatomy.importance, best.activation - latent.activation(torch.stack(without)))
+    assert evoker.score(latent, anatomy.shortest.text).activation >= 0.9 * best.activation
+    assert len(anatomy.shortest.token_ids) <= len(best.token_ids)
+    assert [token.token_id for token in best.next_tokens] == likeliest.indices.tolist()
+    assert_close([token.probability for token in best.next_tokens], likeliest.values)
+
+
+@given(st.dictionaries(st.integers(0, 5), st.sampled_from(["swap", "insert", "delete"])))
+def test_merged_edits_each_land_where_they_would_alone(kinds):
+    outcome = {
+        "swap": lambda i: [100 + i],
+        "insert": lambda i: [100 + i, i],
+        "delete": lambda i: [],
+        None: lambda i: [i],
+    }
+    expected = [token for i in range(6) for token in outcome[kinds.get(i)](i)]
+    assert edited(tuple(range(6)), [Edit(kind, i, 100 + i) for i, kind in kinds.items()], 7) == tuple(expected[-7:])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "best"}, "Unknown method 'best'; choose from evoke"),
+        ({"method": "adapt", "effort": "quick"}, "Adapt has no setting 'effort'"),
+        ({"effort": "hard"}, "effort='hard'"),
+        ({"length": 10_000}, "less than or equal to 64"),
+        ({"seconds": float("nan")}, "seconds"),
+        ({"before": "word " * 3000}, "reads at most 2,048"),
+        ({"start": "a b c d e f g h", "length": 3}, "the length is 3"),
+        ({"start": "the", "ban": "The"}, "not allowed"),
+        ({"chat": True}, "no chat template"),
+    ],
+)
+def test_bad_settings_name_their_cause(settings, message):
+    with pytest.raises(evoker.EvokerError, match=message):
+        evoker.visualize(directions("llama")[0], **settings)

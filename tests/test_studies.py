@@ -1,0 +1,130 @@
+"""Validation, the generation study and token categories."""
+
+import csv
+import json
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import torch
+from conftest import assert_close, blocks, directions, plain
+from test_effects import plain_probabilities
+
+import evoker
+from evoker.effects.prompts import VALIDATION
+from evoker.evidence import Evidence, Example
+from evoker.report.studies import write_categories, write_generation_study
+from evoker.studies import EndpointChat, LocalChat, categorise, generation_study
+from evoker.studies.categories import NUMBERS, PUNCTUATION, UNCATEGORISED, read_reply, summary
+from evoker.studies.generation import pooled
+from evoker.studies.validation import logit_lens, observational_score
+
+
+def test_scores_equal_the_papers_formulas():
+    model, latents = plain("llama")[0], directions("llama", count=6)
+    effects = evoker.scan(latents, strength=20, noise=0)
+    threshold = sorted(effect.ace for effect in effects)[3]
+    rows = {row.analysis: row for row in generation_study(latents, [20], [threshold], noise=0)}
+    products = latents.dictionary.decoder @ model.lm_head.weight.T
+    claims = {
+        "single": [(effect.latent, effect.token_id) for effect in effects if effect.ace > threshold],
+        "logit lens": [(i, products[i].argmax()) for i in products.max(1).values.topk(2).indices],
+    }
+    for analysis, pairs in claims.items():
+        scores = [
+            plain_probabilities(
+                model, ids, blocks(model)[1], "output", lambda x, i=i: x[-1].copy_(20 * latents.dictionary.decoder[i])
+            )[token]
+            for i, token in pairs
+            for ids in map(latents.dictionary.tokenise, VALIDATION)
+        ]
+        assert (rows[analysis].features, rows[analysis].observational) == (2, None)
+        assert_close(rows[analysis].interventional, torch.stack(scores).mean())
+
+
+def test_the_observational_score_looks_one_token_past_each_peak():
+    examples = [Example([5, 6, 7], values) for values in ([9, 0, 0], [0, 8, 0], [0, 0, 7], [6, 1, 0], [0, 0, 0])]
+    assert observational_score(Evidence(0, examples), (6,)) == pytest.approx(2 / 3)
+    assert observational_score(Evidence(0, examples), (6, 7)) == 1
+    assert observational_score(Evidence(0, examples[2:3]), (6,)) is None
+
+
+def test_there_is_no_logit_lens_outside_the_residual_basis():
+    assert logit_lens(directions("llama", site="attn_z")) == []
+
+
+def test_the_study_writes_its_tables_and_figures(tmp_path):
+    rows = generation_study([directions("llama", layer, count=8 + layer) for layer in (0, 2)], thresholds=[0.02, 0.99])
+    assert len(rows) == 2 * 3 * 2 * 3
+    assert {row.level for row in rows} == {"0.5x", "1x", "1.5x"}
+    own = [row for row in rows if (row.level, row.threshold, row.analysis) == ("0.5x", 0.02, "single")]
+    line = pooled(rows, ["single"])[0]
+    assert line["single features"] == sum(row.features for row in own) > 0
+    assert line["single interventional"] == pytest.approx(
+        sum(r.features * r.interventional for r in own) / line["single features"]
+    )
+    paths = write_generation_study(rows, tmp_path)
+    assert [len(list(csv.reader(path.read_text("utf-8-sig").splitlines()))) for path in paths[:3]] == [37, 7, 7]
+    assert all(path.read_bytes().startswith(b"\x89PNG") for path in paths[3:])
+
+
+def saying(*tokens):
+    effect = evoker.scan(directions("llama")[0])
+    return [replace(effect, token=token, ace=0.9) for token in tokens] + [replace(effect, token="weak", ace=0.1)]
+
+
+def test_a_real_local_model_labels_words_and_rules_label_the_rest(tmp_path):
+    model, tokenizer = plain("smollm2")
+    labelled = categorise(
+        saying(" the", "the", " Paris", ".", "\n", "=", " 20", "<0xE2>"), LocalChat(model, tokenizer=tokenizer)
+    )
+    by_token = {one.token: one for one in labelled}
+    assert (labelled[0].token, labelled[0].features) == ("the", 2)
+    assert [by_token[token].category for token in (".", "\n", "20", "<0xE2>")] == [PUNCTUATION] * 2 + [
+        NUMBERS,
+        UNCATEGORISED,
+    ]
+    assert by_token["Paris"].category == "Proper Nouns & Named Entities"
+    assert "SmolLM2" in by_token["Paris"].labelled_by
+    assert sum(line["features"] for line in summary(labelled)) == 8
+    assert "'=" in write_categories(labelled, tmp_path)[0].read_text("utf-8-sig")
+
+
+@pytest.mark.parametrize("reply", ["", "no idea", "name or code", "codename"])
+def test_an_unreadable_reply_leaves_a_token_uncategorised(reply):
+    assert read_reply(reply) == UNCATEGORISED
+
+
+@pytest.fixture
+def endpoint():
+    replies, requests = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append((self.path, self.headers["Authorization"], body))
+            status, content = replies.pop(0)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": content}}]} if content else {}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1", replies, requests
+        server.shutdown()
+
+
+def test_an_endpoint_is_retried_and_gets_only_its_own_key(endpoint, monkeypatch):
+    url, replies, requests = endpoint
+    monkeypatch.setenv("OPENAI_API_KEY", "another service's")
+    replies += [(429, None), (200, "Code."), (200, None), (401, None)]
+    labelled = categorise(saying("www", "www", "odd"), EndpointChat(url, "judge"))
+    assert [one.category for one in labelled] == ["Programming & Code-Related", UNCATEGORISED]
+    assert requests[0][:2] == ("/v1/chat/completions", None)
+    assert requests[0][2]["messages"][-1] == {"role": "user", "content": 'Token: "www"'}
+    monkeypatch.setenv("EVOKER_API_KEY", "secret")
+    with pytest.raises(evoker.EvokerError, match="answered 401") as error:
+        EndpointChat(url, "judge")(["hello"])
+    assert requests[-1][1] == "Bearer secret"
+    assert "secret" not in str(error.value)
