@@ -181,6 +181,7 @@ def test_ctrl_c_keeps_the_best_so_far_and_the_run_resumes(tmp_path):
     finished = search(latents, "adapt", out=tmp_path)
     assert [result.interrupted for result in finished] == [False, False]
     assert evoker.load_run(tmp_path).results == finished
+    assert not (tmp_path / "unfinished.jsonl").exists()
 
 
 def test_adapt_on_gpt2_fires_a_latent_and_reports_its_ratio(demo):

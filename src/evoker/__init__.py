@@ -31,6 +31,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("progress", "studies"):
+        return import_module(f"evoker.{name}")
     if name in __all__:
         for room in ("errors", "latents", "runs", "report", "api"):
             if hasattr(module := import_module(f"evoker.{room}"), name):

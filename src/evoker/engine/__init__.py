@@ -1,8 +1,11 @@
 """Fast forward and backward passes."""
 
 from evoker.engine.batches import Splice
+from evoker.engine.gradients import Gradient, Rank
 from evoker.engine.passes import Engine
-from evoker.engine.requests import Bound, Glance, Gradient, Predict, Prediction, Rank, Read, Steps, Trace
+from evoker.engine.predictions import Bound, Predict, Prediction
+from evoker.engine.reads import Glance, Read, Trace
+from evoker.engine.requests import Steps
 from evoker.engine.scheduler import Job, complete, schedule
 
 __all__ = [

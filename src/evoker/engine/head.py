@@ -28,6 +28,7 @@ class Head:
 
     def chosen_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """Logits of each row's own few tokens: [rows, width], [rows, k] -> [rows, k]."""
+        tokens = tokens.to(self.weight.device)
         raw = (F.embedding(tokens, self.weight) @ hidden.to(self.weight)[..., None])[..., 0]
         return self._finish(raw if self.bias is None else raw + self.bias[tokens])
 

@@ -110,14 +110,14 @@ class Engine:
 
     @contextmanager
     def _resuming(self, resume: Resume) -> Iterator[None]:
-        skipped = self.network.blocks[: resume.layer]
+        skipped = {block: block.forward for block in self.network.blocks[: resume.layer]}
         for block in skipped:
             block.forward = lambda *_args, **_kwargs: resume.residual[None]
         try:
             yield
         finally:
-            for block in skipped:
-                del block.forward
+            for block, forward in skipped.items():
+                block.forward = forward
 
     @torch.no_grad()
     def _try_sharing(self) -> bool:

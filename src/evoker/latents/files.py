@@ -1,7 +1,6 @@
-"""Sources that are plain arrays: the demo, directions, and raw Gemma Scope parameters."""
+"""Sources that are plain arrays: the demo, and directions."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,6 @@ def read_demo() -> Checkpoint:
 
 def read_file(path: Path) -> Checkpoint:
     arrays = _arrays(path)
-    if path.suffix == ".npz" and arrays.keys() == {"W_enc", "W_dec", "b_enc", "b_dec", "threshold"}:
-        return Checkpoint(*_jumprelu(arrays), *_gemma_scope_place(path))
     if len(arrays) != 1:
         raise EvokerError(f"{path} holds {len(arrays)} arrays; directions are one array, and an SAE is its folder.")
     return from_directions(*arrays.values())
@@ -62,16 +59,3 @@ def _arrays(path: Path) -> dict[str, Tensor]:
 
 def _jumprelu(arrays: Mapping[str, Tensor]) -> tuple[Encoder, Tensor]:
     return Encoder(arrays["W_enc"].T.contiguous(), arrays["b_enc"], arrays["threshold"]), arrays["W_dec"]
-
-
-def _gemma_scope_place(path: Path) -> tuple[str | None, str | None]:
-    """The file has no config, but a download's folders name the model, site and layer."""
-    pattern = r"gemma-scope-(\d+b)-(pt|it)-(res|mlp|att|transcoders)\b.*/layer_(\d+)/"
-    match = re.search(pattern, path.absolute().as_posix())
-    if not match:
-        return None, None
-    size, stage, kind, layer = match.groups()
-    if kind == "transcoders":
-        raise EvokerError("Load Gemma Scope transcoders as RELEASE:SAE_ID, which knows both of their sites.")
-    hook = {"res": "hook_resid_post", "mlp": "hook_mlp_out", "att": "attn.hook_z"}[kind]
-    return f"google/gemma-2-{size}{'-it' * (stage == 'it')}", f"blocks.{layer}.{hook}"

@@ -33,9 +33,12 @@ class Objective:
 
     def __call__(self, hidden: Sequence[Tensor]) -> Tensor:
         """The value for each row of `hidden`, which has a [prompts, width] tensor for each of `sites`."""
-        values = self.function(self.pre_activations(hidden))
+        pre = self.pre_activations(hidden)
+        values = self.function(pre)
         if not isinstance(values, Tensor) or values.shape != hidden[0].shape[:-1]:
             raise EvokerError("An objective's function must map a [prompts, latents] tensor to a [prompts] tensor.")
+        if pre.requires_grad and not values.requires_grad:
+            raise EvokerError("An objective's function must be differentiable.")
         return values
 
     def pre_activations(self, hidden: Sequence[Tensor]) -> Tensor:

@@ -65,7 +65,9 @@ class Model:
         digest = xxhash.xxh3_128(repr((sorted(config.items()), self.tokens.start)).encode())
         digest.update(self.tokens.ordinary.data)
         for weight in self.network.module.parameters():
-            if not weight.is_meta:
+            if weight.is_meta:  # offloaded
+                digest.update(self.name.encode())
+            else:
                 digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
         return digest.hexdigest()
 

@@ -1,5 +1,6 @@
 """Token rules: how a prompt starts, which tokens may appear, and how they read."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ Ids = tuple[int, ...]
 
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_CHARACTER = 4  # bytes, and so tokens
 
 
@@ -29,6 +31,8 @@ class Tokens:
         self.start: int = start
 
     def encode(self, text: str) -> Ids:
+        if _SURROGATE.search(text):  # what Python makes of bytes on a command line that are not UTF-8
+            raise EvokerError("The text is not valid UTF-8.")
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, ids: Sequence[int]) -> str:

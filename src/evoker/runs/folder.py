@@ -71,6 +71,8 @@ class RunWriter:
         try:
             with self._writing(), self._file:
                 os.fsync(self._file.fileno())
+                if _read_results(self.folder / UNFINISHED, self.manifest).keys() <= self.finished.keys():
+                    (self.folder / UNFINISHED).unlink(missing_ok=True)
         finally:
             self._lock.release()
 
@@ -81,6 +83,7 @@ class RunWriter:
                 line = line[self._file.write(line) :]
             if self.manifest["command"] != "scan":  # a scan's lines are many, and cheap to make again
                 os.fsync(self._file.fileno())
+        self.finished[key_of(result.latent)] = result
 
     def keep_unfinished(self, results: list[Result]) -> None:
         """These are shown until the same command finishes them."""

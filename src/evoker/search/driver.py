@@ -16,7 +16,7 @@ from evoker.model import Site
 from evoker.search.constraints import Frame
 from evoker.search.measure import Prompt, measure
 from evoker.search.method import Method
-from evoker.search.state import Search, Step
+from evoker.search.state import NO_PROMPT, Search, Step
 from evoker.settings import Settings
 
 
@@ -71,29 +71,32 @@ class Driver:
         self._running[job] = search
         return job
 
-    def _within_budget(self, search: Search, spent: Callable[[], float]) -> Steps[None]:
+    def _within_budget(self, search: Search, seconds: Callable[[], float]) -> Steps[None]:
         steps, reply, done = self.method.run(search), None, 0.0
         while True:
             try:
                 request = steps.send(reply)
             except StopIteration:
                 return
+            search.spent = seconds() / (self.options.seconds or math.inf)
             if search.done != done:
                 done = search.done
                 self._report()
-            if search.kept and spent() >= (self.options.seconds or math.inf):
+            if search.kept and search.spent >= 1:
                 return
             reply = yield request
 
     def _report(self) -> None:
-        progress.report("Searching", self._ended + sum(s.done for s in self._running.values()), self._total)
+        progress.report(
+            "Searching", self._ended + sum(max(s.done, min(s.spent, 1)) for s in self._running.values()), self._total
+        )
 
     @torch.no_grad()
     def _finish(self, job: Job, interrupted: bool) -> Found:
         search = self._running[job]
         finalists = self.method.finalists(search, self.options.prompts)
         if not finalists:
-            raise EvokerError("No prompt meets the constraints: every candidate merges with the fixed text.")
+            raise EvokerError(NO_PROMPT)
         prompts = sorted((measure(search.objective, self.frame, p) for p in finalists), key=lambda p: -p.objective)
         trajectory = search.trajectory if self.options.trajectory else []
         return Found(search.objective, prompts, len(search.values), job.seconds, interrupted, trajectory)

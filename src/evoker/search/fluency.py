@@ -65,13 +65,14 @@ class Fluency:
         if prompt in self._close:
             return self._close[prompt] / len(prompt), Certainty.CLOSE
         n = self._known_length(prompt)
-        total = self._surprise[prompt[:n]]
+        total, certainty = self._surprise[prompt[:n]], Certainty.LOOSE
         if prediction := self._after.get(prompt[:n]):
-            rank = (prediction.tokens == prompt[n]).nonzero()[0]
+            # The next token is either among the likeliest, or no likelier than the last of them.
+            (rank,) = (prediction.tokens == prompt[n]).nonzero()
             total -= float(prediction.log_probs[rank[0] if len(rank) else -1])
-        return total / len(prompt), Certainty.CLOSE if n == len(prompt) - 1 and prediction and len(
-            rank
-        ) else Certainty.LOOSE
+            if len(rank) and n == len(prompt) - 1:
+                certainty = Certainty.CLOSE
+        return total / len(prompt), certainty
 
     def _known_length(self, prompt: Ids) -> int:
         return next(n for n in range(len(prompt), -1, -1) if prompt[:n] in self._surprise)

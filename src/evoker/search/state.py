@@ -15,6 +15,8 @@ from evoker.model import Ids
 from evoker.search.constraints import Frame
 from evoker.search.fluency import Fluency
 
+NO_PROMPT = "No prompt meets the constraints: every candidate is banned or merges with the fixed text."
+
 
 @dataclass(frozen=True)
 class Step:
@@ -35,7 +37,8 @@ class Search:
         self.values: dict[Ids, float] = {}
         self.kept: dict[Ids, None] = {}  # every prompt that the method has held, oldest first
         self.trajectory: list[Step] = []
-        self.done = 0.0
+        self.done = 0.0  # the share of the method's steps
+        self.spent = 0.0  # the share of the time limit, if there is one
 
     def score(self, prompts: Iterable[Ids], trace: bool = False) -> Steps[list[Ids]]:
         """Put each prompt's objective in `values`, and return the distinct prompts that have one.
@@ -71,7 +74,7 @@ class Search:
     def record(self, prompts: list[Ids], done: float) -> None:
         """End a step. Results are drawn from recorded prompts, so a search can stop after any step."""
         if not prompts and not self.kept:
-            raise EvokerError("No prompt meets the constraints: every candidate merges with the fixed text.")
+            raise EvokerError(NO_PROMPT)
         self.kept.update(dict.fromkeys(prompts))
         self.trajectory.append(Step(len(self.values), [self.values[prompt] for prompt in prompts], prompts))
         self.done = done

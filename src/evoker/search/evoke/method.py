@@ -66,7 +66,8 @@ class Evoke(Method):
         climb = Climb(search, plan, Proposer(search, plan.model_share, [prompt[-1] for prompt in starts]), climbers)
         for step in range(plan.steps):
             climb.weight = plan.penalty * abs(max(search.values[climber.prompt] for climber in climbers))
-            working = [climber for climber in climbers if climber.stalls < plan.patience][: plan.width(step)]
+            width = plan.width(max(step / plan.steps, search.spent))  # a time limit hurries the narrowing
+            working = [climber for climber in climbers if climber.stalls < plan.patience][:width]
             yield from climb.step(working)
             climbers.sort(key=climb.fitness, reverse=True)
             search.record([climber.prompt for climber in climbers], (step + 1) / plan.steps)

@@ -22,9 +22,9 @@ class Plan:
     endings: int = 5
     merges: int = 4
 
-    def width(self, step: int) -> int:
-        """Climbers at work in a step: it falls geometrically over the first half of the search."""
-        share = min(1.0, 2 * step / self.steps)
+    def width(self, done: float) -> int:
+        """Climbers at work once this share of the search is done: it falls geometrically over the first half."""
+        share = min(1.0, 2 * done)
         return round(self.climbers * (min(self.survivors, self.climbers) / self.climbers) ** share)
 
 

@@ -1,0 +1,90 @@
+"""Requests for an objective's gradient, and for the tokens that it favours."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from evoker.engine.batches import Batch
+from evoker.engine.passes import Engine
+from evoker.engine.requests import Request, ban, joined, spans
+from evoker.latents import Objective
+from evoker.model import Ids
+from evoker.model.sites import EMBEDDING
+
+
+@dataclass
+class Gradient(Request):
+    """For each prompt, the objective's gradient at the embedding output: [tokens after `fixed`, width]."""
+
+    prompts: list[Ids]
+    objective: Objective
+    fixed: int
+
+    @property
+    def key(self) -> Hashable:
+        return self.objective.sites, self.fixed
+
+    @classmethod
+    def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[list[Tensor]]:
+        prompts, fixed = joined(r.prompts for r in requests), requests[0].fixed
+        objectives = [r.objective for r in requests for _ in r.prompts]
+        gradients: dict[int, Tensor] = {}
+        cost = 1 + engine.last_layer(requests[0].objective.sites) // 2  # every layer's tensors are kept
+        for batch in engine.batches(prompts, [fixed] * len(prompts), cost):
+            gradient = _backward(engine, batch, [objectives[i] for i in batch.members])
+            for member, nodes, length in zip(batch.members, batch.nodes, batch.lengths, strict=True):
+                gradients[member] = gradient[nodes[fixed] : nodes[length - 1] + 1]
+        return [[gradients[i] for i in range(len(prompts))[span]] for span in spans(r.prompts for r in requests)]
+
+
+@dataclass
+class Rank(Request):
+    """The `top` allowed tokens by gradient · embedding for each row, and their scores.
+
+    With `unit`, embeddings are centred and of unit length, and scores are in standard deviations.
+    """
+
+    gradients: Tensor  # [rows, width]
+    banned: Tensor  # token ids
+    top: int
+    unit: bool = False
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.banned), self.top, self.unit
+
+    @classmethod
+    def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[tuple[Tensor, Tensor]]:
+        rows = torch.cat([r.gradients for r in requests]).split(max(1, engine.budget // 8))
+        tops = [requests[0]._top(engine, part) for part in rows]
+        tokens, scores = torch.cat([t.indices for t in tops]), torch.cat([t.values for t in tops])
+        return [(tokens[span], scores[span]) for span in spans(r.gradients for r in requests)]
+
+    def _top(self, engine: Engine, gradients: Tensor) -> torch.return_types.topk:
+        table = engine.network.embedding.weight  # Gemma scales it by a constant, which changes no rank
+        scores = (gradients.to(table) @ table.T).float()
+        if self.unit:
+            mean, scale = engine.unit_scales
+            scores.sub_((gradients.float() @ mean)[:, None]).mul_(scale)
+        spread = scores[:, ::16].std(-1, keepdim=True).clamp(min=1e-20) if self.unit else 1
+        top = ban(scores, self.banned).topk(self.top)
+        top.values.div_(spread)
+        return top
+
+
+def _backward(engine: Engine, batch: Batch, objectives: list[Objective]) -> Tensor:
+    sites = objectives[0].sites
+    leaves: list[Tensor] = []
+
+    def as_leaf(embedded: Tensor) -> Tensor:
+        leaves.append(embedded.detach().requires_grad_())
+        return leaves[0].clone()  # some models add to it in place
+
+    with torch.enable_grad(), engine.network.tap(EMBEDDING).editing(as_leaf), engine.only_last_tokens(batch, sites):
+        hidden = [x[engine.tensor(batch.last)] for x in engine.run(batch, sites)]
+        rows = {objective: [i for i, o in enumerate(objectives) if o is objective] for objective in objectives}
+        total = torch.cat([objective([x[own] for x in hidden]) for objective, own in rows.items()]).sum()
+        return torch.autograd.grad(total, leaves[0])[0].flatten(0, 1)
