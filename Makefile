@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test check
 
 demo: .venv/ready
-	$(BIN)/evoker explain demo 12
+	$(BIN)/evoker explain demo 29
 
 test: .venv/ready
 	$(BIN)/pytest

@@ -74,7 +74,7 @@ def main() -> None:
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (model, tokenizer), layer = (gemma_shape(device), 22) if args.gemma else (gpt2(device), 8)
-    count = args.latents or (16384 if args.gemma else 5120)
+    count = args.latents or (16384 if args.gemma else 2560)
     directions = torch.randn(count, model.config.hidden_size, generator=torch.Generator().manual_seed(0))
     latents = evoker.load(directions, model, tokenizer=tokenizer, layer=layer)
     strength = evoker.scan(latents[:64])[0].strength  # also warms up

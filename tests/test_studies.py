@@ -74,7 +74,7 @@ def saying(*tokens):
     return [replace(effect, token=token, ace=0.9) for token in tokens] + [replace(effect, token="weak", ace=0.1)]
 
 
-def test_a_real_local_model_labels_words_and_rules_label_the_rest(tmp_path):
+def test_a_real_local_model_labels_words_and_rules_label_the_rest(tmp_path, caplog):
     model, tokenizer = plain("smollm2")
     labelled = categorise(
         saying(" the", "the", " Paris", ".", "\n", "=", " 20", "<0xE2>"), LocalChat(model, tokenizer=tokenizer)
@@ -85,7 +85,8 @@ def test_a_real_local_model_labels_words_and_rules_label_the_rest(tmp_path):
         NUMBERS,
         UNCATEGORISED,
     ]
-    assert by_token["Paris"].category == "Proper Nouns & Named Entities"
+    assert by_token["Paris"].category != UNCATEGORISED
+    assert "do not trust its labels" in caplog.text  # it answers, but at 135M parameters wrongly
     assert "SmolLM2" in by_token["Paris"].labelled_by
     assert sum(line["features"] for line in summary(labelled)) == 8
     assert "'=" in write_categories(labelled, tmp_path)[0].read_text("utf-8-sig")
@@ -115,14 +116,16 @@ def endpoint():
         server.shutdown()
 
 
-def test_an_endpoint_is_retried_and_gets_only_its_own_key(endpoint, monkeypatch):
+def test_an_endpoint_is_retried_and_gets_only_its_own_key(endpoint, monkeypatch, caplog):
     url, replies, requests = endpoint
     monkeypatch.setenv("OPENAI_API_KEY", "another service's")
+    replies += [(200, label) for label in ("grammar", "Name", "**code**", "content")]
     replies += [(429, None), (200, "Code."), (200, None), (401, None)]
     labelled = categorise(saying("www", "www", "odd"), EndpointChat(url, "judge"))
     assert [one.category for one in labelled] == ["Programming & Code-Related", UNCATEGORISED]
     assert requests[0][:2] == ("/v1/chat/completions", None)
-    assert requests[0][2]["messages"][-1] == {"role": "user", "content": 'Token: "www"'}
+    assert "do not trust" not in caplog.text
+    assert requests[4][2]["messages"][-1] == {"role": "user", "content": 'Token: "www"'}
     monkeypatch.setenv("EVOKER_API_KEY", "secret")
     with pytest.raises(evoker.EvokerError, match="answered 401") as error:
         EndpointChat(url, "judge")(["hello"])

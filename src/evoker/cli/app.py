@@ -1,5 +1,7 @@
 """The `evoker` command."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -45,6 +47,9 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors on huge pages: fewer page faults
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # The collector would walk torch's and transformers' objects again and again, at import and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="evoker")
     except EvokerError as error:

@@ -56,7 +56,7 @@ def categories(
 ) -> None:
     """Sort the tokens of generation features into the paper's six categories: Tables 3 and 5-10.
 
-    Example: evoker study categories my-scan --chat HuggingFaceTB/SmolLM2-135M-Instruct --out study
+    Example: evoker study categories my-scan --chat Qwen/Qwen2.5-7B-Instruct --out study
     """
     from evoker.report.studies import write_categories
     from evoker.studies import EndpointChat, LocalChat

@@ -34,7 +34,7 @@ def _visualization(result: Visualization) -> RenderableType:
             f"{p.cross_entropy:.1f}",
             _prompt(p, scale),
         ]
-        for p in result.prompts
+        for p in wording.shown_prompts(result)
     ]
     return Group(
         Rule(Text(wording.title(result), "bold")),

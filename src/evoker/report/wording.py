@@ -4,6 +4,7 @@ import unicodedata
 
 from evoker.effects import Effect, Steering
 from evoker.runs import Visualization
+from evoker.search.measure import Prompt
 
 _MARKS = {"\n": "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}", "\t": "\N{RIGHTWARDS ARROW TO BAR}"}
 _UNSEEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
@@ -29,6 +30,12 @@ def shade(value: float, scale: float) -> float:
 def scale_of(result: Visualization) -> float:
     """One shading scale for a latent's prompts and examples."""
     return max(result.top_example or 0.0, *(value for prompt in result.prompts for value in prompt.values))
+
+
+def shown_prompts(result: Visualization) -> list[Prompt]:
+    """Prompts that do not fire are worth showing only when none does."""
+    firing = [prompt for prompt in result.prompts if prompt.activation > 0]
+    return firing if firing and result.objective == "maximise" else result.prompts
 
 
 def title(result: Visualization) -> str:

@@ -1,6 +1,7 @@
 """The paper's six categories of generated token. Four of them are model-labelled."""
 
 import json
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -36,6 +37,8 @@ _WORKED = (
     ("</span>", "code"),
     ("borrow", "content"),
 )
+_KNOWN = (("the", "grammar"), ("Canada", "name"), ("<div>", "code"), ("apple", "content"))
+log = logging.getLogger("evoker")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ def categorise(effects: Iterable[Effect], chat: Chat, threshold: float | None = 
     """The tokens of single-token generation features, commonest first. As in the paper, leading spaces are ignored."""
     found = (e for e in effects if e.ace > (e.threshold if threshold is None else threshold))
     counts = Counter(effect.token.strip() or effect.token for effect in found)
+    if not all(map(by_rule, counts)):
+        _check(chat)
     labelled = []
     for token, features in counts.most_common():
         category = by_rule(token)
@@ -88,6 +93,15 @@ def summary(labelled: Sequence[Labelled]) -> list[dict[str, Any]]:
 def top_tokens(labelled: Sequence[Labelled], count: int = 10) -> list[Labelled]:
     """The paper's Tables 5 to 10, one after another."""
     return [one for category in CATEGORIES for one in [x for x in labelled if x.category == category][:count]]
+
+
+def _check(chat: Chat) -> None:
+    """A model too small for the task still gives readable answers."""
+    right = sum(_ask(chat, token) == _BY_REPLY[label] for token, label in _KNOWN)
+    if right < len(_KNOWN) - 1:
+        log.warning(
+            "%s labelled %d of %d easy tokens correctly: do not trust its labels.", chat.name, right, len(_KNOWN)
+        )
 
 
 def _ask(chat: Chat, token: str) -> str:
