@@ -38,6 +38,13 @@ TINY = {
         **_GROUPED, attn_logit_softcapping=0.5, final_logit_softcapping=2.0, sliding_window=4, query_pre_attn_scalar=4
     ),
     "gemma3": lambda: tf.Gemma3TextConfig(**_GEMMA3),
+    "mistral": lambda: tf.MistralConfig(**_GROUPED, sliding_window=4),
+    "multimodal": lambda: tf.Gemma3Config(
+        text_config=_GEMMA3,
+        vision_config={"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2},
+    ),
+    "granite": lambda: tf.GraniteConfig(**_GROUPED, logits_scaling=4.0),
+    "mamba": lambda: tf.MambaConfig(vocab_size=ROWS, hidden_size=WIDTH, num_hidden_layers=LAYERS),
     "bloom": lambda: tf.BloomConfig(**_SMALL),  # ALiBi: it cannot share prefixes
 }
 FAMILIES = [*REAL, "qwen3", "gemma2", "gemma3", "bloom"]
@@ -93,7 +100,7 @@ def hooked(model, module, ids, side="output"):
 
 def directions(name, layer=1, count=4, **options):
     model, tokenizer = plain(name)
-    rows = torch.randn(count, model.config.hidden_size, generator=torch.Generator().manual_seed(1))
+    rows = torch.randn(count, model.config.get_text_config().hidden_size, generator=torch.Generator().manual_seed(1))
     return evoker.load(rows / rows.norm(dim=1, keepdim=True), model, tokenizer=tokenizer, layer=layer, **options)
 
 

@@ -72,6 +72,26 @@ def test_a_result_depends_on_the_seed_and_not_on_companions_or_global_state(meth
     assert states == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
 
 
+@pytest.mark.parametrize("name", ["mistral", "multimodal", "granite", "mamba"])
+def test_other_architectures_search_on_the_values_that_a_plain_pass_gives(name):
+    result = evoker.explain(directions(name, dtype="float32")[0], steps=1, fluency="off", trajectory=True)
+    assert_close(result.trajectory[-1].values[0], result.prompts[0].activation)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_a_model_in_another_dtype_is_reported_in_it(dtype):
+    model, tokenizer = copy.deepcopy(plain("gemma2")[0]).to(getattr(torch, dtype)), plain("gemma2")[1]
+    result = evoker.explain(evoker.load("neurons:1", model, tokenizer=tokenizer)[0], steps=1)
+    assert (result.dtype, result.search_dtype, result.effect.dtype) == (dtype,) * 3
+    assert result.prompts[0].activation > 0
+
+
+def test_it_works_inside_the_callers_inference_mode():
+    expected = search(directions("llama")[0], "evoke").prompts
+    with torch.inference_mode():
+        assert search(directions("llama")[0], "evoke").prompts == expected
+
+
 def test_the_callers_model_is_left_as_it_was():
     model, tokenizer = copy.deepcopy(plain("tiny-gpt2")[0]).train(), plain("tiny-gpt2")[1]
     model.set_attn_implementation("sdpa")

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from evoker.api.arguments import as_latents, as_objectives, indices, like, take
 from evoker.effects import Scan, Scanner
 from evoker.engine import Engine, complete
@@ -19,6 +21,7 @@ from evoker.search import Constraints, Driver, Found, Frame, Method, Options, Se
 _EXAMPLES = 5
 
 
+@torch.inference_mode(False)
 def visualize(
     latents: Latent | Objective | Iterable[Latent | Objective],
     method: str | Method = "evoke",
@@ -35,6 +38,7 @@ def visualize(
     return like(latents, _Visualizer(as_objectives(latents), method, settings).collect(out, on_result))
 
 
+@torch.inference_mode(False)
 def explain(
     latents: Latent | Iterable[Latent],
     method: str | Method = "evoke",

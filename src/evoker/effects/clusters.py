@@ -32,7 +32,7 @@ class Clusterer:
         real = mass >= FLOOR
         real[:, 0] = True
         distinct, inverse = (tokens * real).clamp(max=len(self.table) - 1).unique(return_inverse=True)
-        unit = F.normalize((self.table[distinct] - self.mean) @ self.whiten, dim=-1)[inverse]
+        unit = F.normalize((self.table[distinct].float() - self.mean) @ self.whiten, dim=-1)[inverse]
         row, a, b = ((unit @ unit.mT > self.similarity) & real[:, None] & real[..., None]).nonzero().T.cpu().numpy()
         k, size = tokens.shape[1], tokens.numel()
         graph = coo_array((np.ones(len(row), bool), (row * k + a, row * k + b)), shape=(size, size))

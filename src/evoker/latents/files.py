@@ -36,7 +36,7 @@ def read_file(path: Path) -> Checkpoint:
 
 def from_directions(rows: Any) -> Checkpoint:
     """A direction's activation is its dot product with the site, unscaled and not clamped."""
-    rows = torch.atleast_2d(torch.as_tensor(rows).detach().float())
+    rows = torch.atleast_2d(torch.as_tensor(rows).detach().to(torch.float32, copy=True))
     if rows.ndim != 2 or not rows.numel():
         raise EvokerError(f"Directions must be a vector or a matrix with one a row, not of shape {list(rows.shape)}.")
     return Checkpoint(Encoder(rows, torch.zeros(len(rows))), rows)

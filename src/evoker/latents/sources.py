@@ -16,6 +16,7 @@ from evoker.latents.latent import Dictionary, Latents
 from evoker.model import Model, Site, load_model
 
 
+@torch.inference_mode(False)  # a search needs gradients through what is loaded here
 def load(
     source: Any,
     model: Any = None,
