@@ -76,6 +76,8 @@ def build(config):
 @functools.cache
 def plain(name):
     """A float32 model with eager attention, and its tokeniser: the oracle for every fast path."""
+    if name == "pythia-float64":  # eager attention would round its scores to float32
+        return tf.AutoModelForCausalLM.from_pretrained(REAL["pythia"], dtype=torch.float64).eval(), plain("pythia")[1]
     if name in REAL:
         model = tf.AutoModelForCausalLM.from_pretrained(REAL[name], dtype=torch.float32, attn_implementation="eager")
         return model.eval(), tf.AutoTokenizer.from_pretrained(REAL[name])

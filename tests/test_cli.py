@@ -28,7 +28,7 @@ def run(capsys, monkeypatch, tmp_path):
 
 @pytest.fixture
 def tiny(tiny_folder):
-    return "--model", str(tiny_folder), "--layer", "1"
+    return "--model", str(tiny_folder), "--layer", "1", "--dtype", "float32"
 
 
 def objects(output):

@@ -36,7 +36,7 @@ def oracle(model, layer, direction, ids):
     embedded = []
     with model.get_input_embeddings().register_forward_hook(lambda _m, _i, out: embedded.append(out)):
         hidden, logits = hooked(model, blocks(model)[layer], ids)
-    activation = hidden[-1] @ direction
+    activation = hidden[-1].float() @ direction
     surprise = -logits.log_softmax(-1)[range(len(ids) - 1), list(ids[1:])]
     return activation.detach(), surprise.detach(), torch.autograd.grad(activation, embedded)[0][0]
 
@@ -44,27 +44,25 @@ def oracle(model, layer, direction, ids):
 @pytest.mark.parametrize("last", [False, True], ids=["first-layer", "last-layer"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_values_equal_eager_transformers(name, last):
+    if name == "pythia" and last:  # in float32, padding alone moves a plain pass there by 2e-3
+        name = "pythia-float64"
     model = plain(name)[0]
     layer = len(blocks(model)) - 1 if last else 0
     latents = directions(name, layer)
-    objective, engine = maximise(latents[0]), Engine(latents.dictionary.model, torch.float32)
+    objective, engine = maximise(latents[0]), Engine(latents.dictionary.model, model.dtype)
     assert engine.shares == (name != "bloom")
     direction = latents.dictionary.encoder.weight[0]
     activations, surprises, gradients = zip(*(oracle(model, layer, direction, p) for p in PROMPTS), strict=True)
-    tolerance = 1e-4
-    if name == "pythia" and last:  # its late attention scores are so large that padding alone moves a plain pass
-        padded = [hooked(model, blocks(model)[layer], (*p, *[5] * 20))[0][len(p) - 1] @ direction for p in PROMPTS]
-        assert_close(torch.stack(padded), torch.stack(activations), tolerance := 3e-3)
 
     reading = serve(engine, Read(PROMPTS, objective.sites, trace=True))
-    assert_close(objective(reading.hidden), torch.stack(activations), tolerance)
+    assert_close(objective(reading.hidden), torch.stack(activations))
     for actual, expected in zip(serve(engine, Gradient(PROMPTS, objective, 1)), gradients, strict=True):
-        assert_close(actual, expected[1:], tolerance)
+        assert_close(actual, expected[1:])
     for traces in (None, reading.traces if engine.shares else None):
         replies = serve(engine, Predict(PROMPTS, [0] * len(PROMPTS), traces, NONE_BANNED, 128))
         bounds = serve(engine, Bound(PROMPTS, [0] * len(PROMPTS), traces))
         for (_, actual), bound, expected in zip(replies, bounds, surprises, strict=True):
-            assert_close(actual.mean(), expected.mean(), tolerance)
+            assert_close(actual.mean(), expected.mean())
             assert 0.5 * expected.sum() < bound <= expected.sum() * (1 + 1e-4)
 
 
