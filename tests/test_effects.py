@@ -134,7 +134,7 @@ def test_the_papers_first_prompt_is_unknown_tokens_after_one_bos(demo):
 
 def test_prompt_files_as_people_save_them(tmp_path):
     path = tmp_path / "prompts.txt"
-    path.write_bytes("\ufeffHe said \r\n\r\nCafé, then\r\n".encode())
+    path.write_bytes("\ufeffHe said \r\n\r\nCafé,\xa0then\r\n".encode())
     assert read_prompts(path) == ("He said", "Café, then")
     for content, message in (
         (b"\n \n", "no prompts"),

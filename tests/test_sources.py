@@ -1,5 +1,6 @@
 """Sources and sites against SAELens and hand-placed hooks."""
 
+import copy
 import gzip
 import json
 import shutil
@@ -165,6 +166,16 @@ def test_pickled_model_weights_are_not_opened(tiny_folder, tmp_path):
     torch.save(plain("llama")[0].state_dict(), tmp_path / "pytorch_model.bin")
     with pytest.raises(evoker.EvokerError, match="safetensors"):
         evoker.load("neurons:0", tmp_path)
+
+
+def test_a_16_bit_checkpoint_on_a_cpu_equals_loading_it_in_float32(tmp_path):
+    model, tokenizer = plain("gemma3")
+    copy.deepcopy(model).bfloat16().save_pretrained(tmp_path)
+    with pytest.raises(evoker.EvokerError, match=r"tokeniser|Cannot load"):
+        evoker.load("neurons:0", tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    by_default, asked = (evoker.load("neurons:2", tmp_path, device="cpu", dtype=dtype) for dtype in (None, "float32"))
+    assert torch.equal(values(by_default), values(asked))
 
 
 def test_a_gated_repository_says_what_to_do():

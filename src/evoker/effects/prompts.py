@@ -7,7 +7,7 @@ from evoker.errors import EvokerError, first_line
 from evoker.latents import Dictionary
 from evoker.model import Ids
 
-MAX_PROMPTS = 1000
+MAX_PROMPTS, MAX_TOKENS = 1000, 16_384
 
 # The paper's first identification prompt, four unknown tokens, is added by `identification`.
 _IDENTIFICATION = (
@@ -49,11 +49,13 @@ def tokenised(source: Dictionary, texts: Sequence[str]) -> list[Ids]:
         if len(ids) <= len(source.start):
             raise EvokerError(f"Prompt {number} is empty.")
         source.model.check_fits(len(ids), f"Prompt {number}")
+    if (total := sum(map(len, prompts))) > MAX_TOKENS:
+        raise EvokerError(f"The prompts have {total:,} tokens; the limit is {MAX_TOKENS:,}.")
     return prompts
 
 
 def read_prompts(path: Path) -> tuple[str, ...]:
-    """One prompt a line. Blank lines and the white space around a prompt, which editors add unseen, are dropped."""
+    """One prompt a line. What editors add unseen is dropped: blank lines, outer white space, no-break spaces."""
     if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml"):
         raise EvokerError(f"{path} looks like a data file; prompts are plain text, one a line.")
     try:
@@ -62,7 +64,7 @@ def read_prompts(path: Path) -> tuple[str, ...]:
         raise EvokerError(f"Cannot read {path} as UTF-8 text: {first_line(error)}") from None
     if "\0" in text:
         raise EvokerError(f"{path} is not UTF-8 text; save it as UTF-8.")
-    prompts = tuple(filter(None, map(str.strip, text.split("\n"))))
+    prompts = tuple(filter(None, map(str.strip, text.replace("\N{NO-BREAK SPACE}", " ").split("\n"))))
     if not prompts:
         raise EvokerError(f"{path} has no prompts.")
     return prompts

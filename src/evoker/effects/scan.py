@@ -66,20 +66,23 @@ class Scanner:
         self, intervener: Intervener, indices: Sequence[int], task: str, stream: int
     ) -> Iterator[tuple[Sequence[int], Tensor]]:
         """Chunks of latents with their effects on every token, [latents, vocabulary]."""
-
-        def measure(done: int) -> tuple[Sequence[int], Tensor]:
-            chunk = indices[done : done + intervener.chunk]
-            probabilities = intervener.probabilities(self.vectors(chunk, len(intervener.prompts), stream))
-            return chunk, self._sampled(chunk, probabilities, stream) if self.settings.samples else probabilities.mean(
-                1
-            )
-
-        done = 0
+        done, hidden = 0, torch.empty(0)
         while done < len(indices):
-            chunk, ace = self.engine.fitting(partial(measure, done))
-            done += len(chunk)
+            if not len(hidden):
+                hidden = self.engine.fitting(partial(self._intervene, intervener, indices, done, stream))
+            ace = self.engine.fitting(partial(self._average, indices[done : done + len(hidden)], hidden, stream))
+            chunk, hidden, done = indices[done : done + len(ace)], hidden[len(ace) :], done + len(ace)
             progress.report(task, done, len(indices))
             yield chunk, ace
+
+    def _intervene(self, intervener: Intervener, indices: Sequence[int], done: int, stream: int) -> Tensor:
+        return intervener.run(self.vectors(indices[done : done + intervener.chunk], len(intervener.prompts), stream))
+
+    def _average(self, indices: Sequence[int], hidden: Tensor, stream: int) -> Tensor:
+        """The effects of the first few latents only: logits are by far the largest tensor."""
+        count = max(1, self.engine.budget // (3 * hidden.shape[1]))
+        probabilities = self.engine.head.probabilities(hidden[:count])
+        return self._sampled(indices[:count], probabilities, stream) if self.settings.samples else probabilities.mean(1)
 
     def _sampled(self, chunk: Sequence[int], probabilities: Tensor, stream: int) -> Tensor:
         """Equation 13: each token's share of the samples."""

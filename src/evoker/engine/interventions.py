@@ -31,13 +31,15 @@ class Intervener:
 
     @property
     def chunk(self) -> int:
-        """How many latents to pass at a time: their logits are the largest tensor."""
-        per_latent = len(self.prompts) if self.engine.shares else sum(map(len, self.prompts)) // 2
-        return max(1, self.engine.budget // (3 * per_latent))
+        """How many latents to pass at a time: enough that the prompts' earlier tokens are a small part of the work."""
+        tokens, budget = sum(map(len, self.prompts)), self.engine.budget
+        if not self.engine.shares:
+            return max(1, budget // tokens)
+        return max(1, min(max(budget, 8 * tokens), 16 * budget) // len(self.prompts))
 
     @torch.no_grad()
-    def probabilities(self, vectors: Tensor) -> Tensor:
-        """[latents, prompts, width] -> [latents, prompts, vocabulary]"""
+    def run(self, vectors: Tensor) -> Tensor:
+        """The output head's input for each replacement. Both are [latents, prompts, width]."""
         batch, leaves, resume = self._layout(len(vectors))
 
         def replace(x: Tensor) -> Tensor:
@@ -46,7 +48,7 @@ class Intervener:
 
         with self.engine.network.tap(self.site).editing(replace):
             (final,) = self.engine.run(batch, [FINAL], resume)
-        return self.engine.head.probabilities(final[leaves]).unflatten(0, vectors.shape[:2])
+        return final[leaves].unflatten(0, vectors.shape[:2])
 
     def _batch(self, copies: int) -> Batch:
         prompts = self.prompts * copies

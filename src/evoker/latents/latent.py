@@ -38,6 +38,8 @@ class Dictionary:
     def tokenise(self, text: str) -> Ids:
         """The ids that the model reads for `text`, with one start token even if the text has its own."""
         ids = self.model.tokens.encode(text)
+        if max(ids, default=0) >= self.model.tokens.rows:
+            raise EvokerError(f"The text has a token that {self.model.name} has no embedding for.")
         return ids if ids[:1] == self.start else self.start + ids
 
     def directions(self, indices: Sequence[int]) -> Tensor:

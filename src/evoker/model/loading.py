@@ -56,14 +56,17 @@ def _load_module(name: str, device: str, dtype: str | None) -> Any:
     if missing := sorted(info["missing_keys"]):
         raise EvokerError(f"{name} lacks weights that a causal language model needs, such as {missing[0]}.")
     is_small = device == "cpu" and module.num_parameters() <= _SMALL and not getattr(module, "is_quantized", False)
-    return module.float() if is_small and dtype is None else module
+    if is_small and dtype is None and module.dtype != torch.float32:
+        return _load_module(name, device, "float32")  # not a cast, which would keep constants rounded to 16 bits
+    return module
 
 
 def _fetch(kind: Any, name: str, **options: Any) -> Any:
     try:
         return kind.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        raise EvokerError(download_problem(f"the model {name}", error)) from None
+        where = "" if Path(name).is_dir() else " (is that its name on the hub?)"
+        raise EvokerError(download_problem(f"the model {name}{where}", error)) from None
 
 
 def download_problem(what: str, error: BaseException) -> str:

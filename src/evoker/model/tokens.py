@@ -24,6 +24,8 @@ class Tokens:
 
     def __init__(self, tokenizer: Any, rows: int) -> None:
         self.tokenizer, self.rows = tokenizer, rows
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what a folder with no tokeniser files gives
+            raise EvokerError("The model's tokeniser is missing or empty.")
         self.bos: int | None = tokenizer.bos_token_id
         start = tokenizer.eos_token_id if self.bos is None else self.bos
         if start is None:

@@ -29,7 +29,10 @@ class Seeds:
 
     def windows(self, values: Tensor, count: int, length: int) -> list[Ids]:
         """The text, up to `length` tokens, that ends at each of the highest `values`."""
-        ends = (divmod(end, self.text.shape[1]) for end in values.nan_to_num(-torch.inf).topk(count).indices.tolist())
+        ends = (
+            divmod(end, self.text.shape[1])
+            for end in values.nan_to_num(-torch.inf, neginf=-torch.inf).topk(count).indices.tolist()
+        )
         return [tuple(self.text[row, : column + 1][-length:].tolist()) for row, column in ends]
 
 

@@ -29,7 +29,8 @@ def _windows(search: Search, count: int) -> list[Ids]:
     seeds: Seeds = search.shared
     objective, length = search.objective, search.frame.length
     pre = seeds.pre_activations(objective)
-    windows = seeds.windows(objective.function(pre), count, length)
+    banned = torch.isin(seeds.text.flatten().to(pre.device), search.frame.banned)
+    windows = seeds.windows(objective.function(pre).masked_fill(banned, -torch.inf), count, length)
     if len(objective.latents) > 1:  # text seldom has them all, so end one latent's text with another's
         own = [window for values in pre.T for window in seeds.windows(values, 4, length)]
         pairs = search.rng.integers(len(own), size=(2 * count, 2)).tolist()
