@@ -35,6 +35,11 @@ class Dictionary:
         """What comes before every text."""
         return (self.model.tokens.start,) if self.prepend_bos else ()
 
+    @property
+    def lead(self) -> Ids:
+        """What comes before searched tokens. Position 0 is unlike any other, so without BOS a newline takes it."""
+        return self.start or self.model.tokens.encode("\n")
+
     def tokenise(self, text: str) -> Ids:
         """The ids that the model reads for `text`, with one start token even if the text has its own."""
         ids = self.model.tokens.encode(text)

@@ -19,6 +19,11 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_CHARACTER = 4  # bytes, and so tokens
 
 
+def chat_turns(messages: Sequence[str]) -> list[dict[str, str]]:
+    """Messages that are the user's and the model's by turns, as chat templates and APIs take them."""
+    return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(messages)]
+
+
 class Tokens:
     """A tokeniser, used without changing it. `rows` is the size of the embedding table."""
 
@@ -44,8 +49,7 @@ class Tokens:
         """Messages, the user's and the model's by turns, in the chat template, up to where the reply begins."""
         if not self.tokenizer.chat_template:
             raise EvokerError("This model has no chat template.")
-        turns = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(messages)]
-        return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+        return self.tokenizer.apply_chat_template(chat_turns(messages), tokenize=False, add_generation_prompt=True)
 
     @cached_property
     def ordinary(self) -> NDArray[np.bool_]:

@@ -82,8 +82,7 @@ class Frame:
             head = self.tokens.encode(before)
             start = head[:1] if head[:1] == (self.tokens.bos,) else ()
         else:
-            # The model treats position 0 unlike any other, so without BOS a newline takes that place.
-            start, head = dictionary.start, dictionary.tokenise(before) or self.tokens.encode("\n")
+            start, head = dictionary.start, dictionary.tokenise(before) or dictionary.lead
         # Tokenised after other text, since SentencePiece adds a space at the start.
         anchor = self.tokens.decode([self.tokens.start])
         tail = self.tokens.encode(anchor + after)[len(self.tokens.encode(anchor)) :]

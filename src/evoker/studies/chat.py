@@ -12,6 +12,7 @@ from evoker.engine import Engine
 from evoker.engine.sampling import generate
 from evoker.errors import EvokerError, first_line
 from evoker.model import load_model
+from evoker.model.tokens import chat_turns
 
 KEY_VARIABLE = "EVOKER_API_KEY"  # our own name, so that a key meant for one service never goes to another
 _REPLY_TOKENS = 6
@@ -51,9 +52,8 @@ class EndpointChat:
         self._client = httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=60)
 
     def __call__(self, messages: Sequence[str]) -> str:
-        turns = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(messages)]
         try:
-            response = self._post({"model": self.name, "messages": turns})
+            response = self._post({"model": self.name, "messages": chat_turns(messages)})
         except httpx.HTTPStatusError as error:
             hint = f" Set {KEY_VARIABLE}." if error.response.status_code in (401, 403) else ""
             raise EvokerError(f"The endpoint answered {error.response.status_code} for {self.name}.{hint}") from None

@@ -39,7 +39,7 @@ class Seeds:
 def load_seeds(engine: Engine, objective: Objective, count: int) -> Seeds:
     """`count` blocks, which depend on the model alone: not on the latent, the random seed or the cache."""
     key = _RECIPE, ROWS, ROW, engine.model.fingerprint(), engine.dtype, engine.device.type
-    head = objective.dictionary.start or engine.model.tokens.encode("\n")
+    head = objective.dictionary.lead
     texts = [cached((key, i), partial(_sample, engine, i, count)) for i in range(count)]
     blocks = []
     for i, text in enumerate(texts):
