@@ -1,5 +1,10 @@
 import functools
+import json
 import os
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
@@ -8,6 +13,7 @@ from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import evoker
+from evoker.cli import main
 from evoker.effects.prompts import VALIDATION
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -32,6 +38,9 @@ _GROUPED = _SMALL | {"intermediate_size": 48, "num_key_value_heads": 2, "head_di
 _GEMMA3 = _GROUPED | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 TINY = {
     "tiny-gpt2": lambda: tf.GPT2Config(**_SMALL),
+    "neox": lambda: tf.GPTNeoXConfig(**_SMALL, intermediate_size=48),
+    "serial-neox": lambda: tf.GPTNeoXConfig(**_SMALL, intermediate_size=48, use_parallel_residual=False),
+    "qwen2": lambda: tf.Qwen2Config(**_GROUPED),
     "llama": lambda: tf.LlamaConfig(**_GROUPED),
     "qwen3": lambda: tf.Qwen3Config(**_GROUPED),
     "gemma2": lambda: tf.Gemma2Config(
@@ -53,6 +62,56 @@ FAMILIES = [*REAL, "qwen3", "gemma2", "gemma3", "bloom"]
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["EVOKER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    with serving(lambda _: (404, {"error": "not found"}, {})) as url:  # no test may reach the real site
+        os.environ["NEURONPEDIA_URL"] = url
+        yield
+
+
+@contextmanager
+def serving(answer):
+    """A loopback server. `answer` takes the request and gives the status, the body and any headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body, headers = answer(self)
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """The command line in this process: gives its exit code, output and messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["evoker", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def tiny(tiny_folder):
+    return "--model", str(tiny_folder), "--layer", "1", "--dtype", "float32"
+
+
+def objects(output):
+    return [json.loads(line) for line in output.splitlines()]
 
 
 @functools.cache

@@ -7,32 +7,11 @@ import sys
 import time
 
 import pytest
+from conftest import objects
 
-from evoker.cli import main
+from evoker.cli.app import app, study
 
 EVOKER = [sys.executable, "-m", "evoker"]
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["evoker", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
-
-
-@pytest.fixture
-def tiny(tiny_folder):
-    return "--model", str(tiny_folder), "--layer", "1", "--dtype", "float32"
-
-
-def objects(output):
-    return [json.loads(line) for line in output.splitlines()]
 
 
 def test_explain_shows_both_sides_and_writes_a_page(run, tmp_path):
@@ -52,10 +31,10 @@ def test_explain_shows_both_sides_and_writes_a_page(run, tmp_path):
 
 
 def test_an_earlier_page_is_kept(run, tiny, tmp_path):
-    (tmp_path / "evoker-neurons-0.html").write_text("earlier")
+    (tmp_path / "evoker-neurons_1-0.html").write_text("earlier")
     assert run("explain", "neurons", 0, *tiny, "--set", "steps=0")[0] == 0
-    assert (tmp_path / "evoker-neurons-0.html").read_text() == "earlier"
-    assert (tmp_path / "evoker-neurons-0.2.html").exists()
+    assert (tmp_path / "evoker-neurons_1-0.html").read_text() == "earlier"
+    assert (tmp_path / "evoker-neurons_1-0.2.html").exists()
 
 
 def test_json_has_the_fixed_fields_and_a_line_a_latent_in_order(run, tiny, tmp_path):
@@ -85,6 +64,7 @@ def test_the_other_commands_print_their_tables(run, tiny):
     assert "pre-activation" in run("score", "neurons", 0, "He said", *tiny)[1]
     assert "free_before_logit" in run("methods", "adapt")[1]
     assert "logit lens" in run("study", "generation", "neurons", *tiny, "--strengths", "5", "--out", "study")[1]
+    assert run("report", "study", "--page", "again.html")[0] == 0
     assert "already has" in run("study", "generation", "neurons", *tiny, "--out", "study")[2]
 
 
@@ -103,6 +83,11 @@ def test_the_other_commands_print_their_tables(run, tiny):
         ("visualize demo 0 --set steps", "NAME=VALUE"),
         ("scan neurons:0 --model TINY --threshold 80", "from 0 to 1"),
         ("scan neurons:0 --model TINY --prompts missing.txt", "Cannot read missing.txt"),
+        ("explain demo", "Say which latents"),
+        ("score demo 3", "then the text"),
+        ("examples neurons:0 --model TINY", "give a corpus"),
+        ("study compare neurons:0 --latents 0 --model TINY --out new", "give a corpus"),
+        ("visualize neurons:0 0 --model TINY --method nowhere.py:Mine", "Cannot load the method"),
         ("report .", "not a run folder"),
     ],
 )
@@ -117,9 +102,18 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
-@pytest.mark.parametrize("command", ["explain", "visualize", "score", "scan", "steer", "methods", "report"])
-def test_every_help_has_an_example(run, command):
-    assert f"Example: evoker {command}" in run(command, "--help")[1]
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{name}{one.callback.__name__}"
+        for name, group in (("", app), ("study ", study))
+        for one in group.registered_commands
+    ],
+)
+def test_every_help_has_an_example_and_fits_80_columns(run, command):
+    shown = run(*command.split(), "--help")[1]
+    assert f"Example: evoker {command}" in shown
+    assert max(map(len, shown.splitlines())) <= 80
 
 
 def test_another_process_agrees_and_ctrl_c_keeps_its_results(run, tiny, tmp_path):

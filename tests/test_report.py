@@ -2,9 +2,11 @@
 
 import csv
 import io
+import json
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import pandas as pd
 import pytest
 from conftest import directions
 from hypothesis import given
@@ -12,10 +14,12 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 import evoker
-from evoker.evidence import Example
+from evoker.evidence import Evidence, Example
+from evoker.report.marks import shaded
 from evoker.report.tables import write_csv
 from evoker.report.terminal import view
 from evoker.report.wording import visible
+from evoker.results import Results
 
 HOSTILE = ["</script>", '"><img src=x onerror=alert(1)>', "{{ 7*7 }}", "[bold red]", "\x1b[2J", "\u202e", ":smile:"]
 
@@ -44,14 +48,19 @@ def results():
     anatomy = replace(explanation.anatomy, importance=ones, shortest=prompt)
     examples = [Example([0] * len(ones), ones, 0, HOSTILE)]
     explanation = replace(explanation, prompts=[prompt], effect=effect, anatomy=anatomy, examples=examples, source=text)
-    return [explanation, effect, evoker.score(latent, text), evoker.steer(latent, text, tokens=2)]
+    explanation = replace(
+        explanation, explanations=[text], corpus=text, lens=[replace(explanation.lens[0], token=text)]
+    )
+    evidence = Evidence(0, examples, 0.1, text, [text])
+    return [explanation, effect, evoker.score(latent, text), evoker.steer(latent, text, tokens=2), evidence]
 
 
 def test_tokens_stay_text_in_pages_and_notebooks(results, tmp_path):
     for result in results:
         for html in (evoker.write_page([result] * 2, tmp_path / "page.html").read_text("utf-8"), result._repr_html_()):
             page = Page(html)
-            assert not page.tags & {"script", "img"}
+            assert "img" not in page.tags
+            assert html.count("</script>") == html.count("<script")
             assert not page.attributes & {"onerror", "src"}
             assert "</script>" in page.text
             assert "\u202e" not in html
@@ -68,9 +77,33 @@ def test_tokens_stay_text_in_the_terminal(results):
 
 
 def test_formulas_stay_text_in_csv(tmp_path):
-    path = write_csv([{"token": token, "score": -0.5} for token in ("=1+1", " @x", 'é,"', "\r")], tmp_path / "t.csv")
+    path = write_csv(pd.DataFrame({"token": ["=1+1", " @x", 'é,"', "\r"], "score": -0.5}), tmp_path / "t.csv")
     with path.open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file))[1:] == [[token, "-0.5"] for token in ("'=1+1", "' @x", 'é,"', "\\r")]
+
+
+def test_results_become_frames_and_files(results, tmp_path):
+    for result in results:
+        table = result.to_frame()
+        assert set(table["latent"]) == {0}
+        assert pd.read_parquet(evoker.export(result, tmp_path / "t.parquet")).shape == table.shape
+        assert pd.read_csv(evoker.export(result, tmp_path / "t.csv")).shape == table.shape
+    formula = replace(results[0], prompts=[replace(results[0].prompts[0], text="=1+1\n")])
+    assert pd.read_parquet(evoker.export(formula, tmp_path / "t.parquet"))["text"][0] == "=1+1\n"
+    row = pd.read_csv(evoker.export(formula, tmp_path / "t.csv")).iloc[0]
+    assert (row["text"], json.loads(row["token_ids"])) == ("'=1+1↵", formula.prompts[0].token_ids)
+
+
+def test_a_long_list_shows_as_a_table_in_a_notebook(results):
+    page = Page(Results([results[0]] * 60)._repr_html_())
+    assert "And 10 more" in page.text
+    assert not page.tags & {"article", "script", "img"}
+
+
+def test_a_character_of_several_tokens_shows_all_their_values():
+    shown = shaded(["", "语", " "], [4.0, 1.0, 0.0], 4)
+    assert '<span style="--shade:1.00" title="语: 4.000, 1.000">语</span>' in shown
+    assert ">␣</span>" in shown
 
 
 @given(st.text())

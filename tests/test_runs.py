@@ -84,8 +84,24 @@ def test_a_newer_format_and_a_damaged_line_are_named(tmp_path):
         evoker.load_run(tmp_path)
 
 
-@pytest.mark.parametrize("command", ["visualize", "explain", "scan"])
+@pytest.mark.parametrize("command", ["visualize", "explain", "scan", "examples"])
 def test_format_1_opens_whole(command):
     stored = [json.loads(line) for line in (FORMAT_1 / command / "results.jsonl").read_text("utf-8").splitlines()]
     assert stored
     assert [result.to_dict() for result in evoker.load_run(FORMAT_1 / command).results] == stored
+
+
+def test_a_study_of_format_1_opens_whole(tmp_path):
+    study = evoker.load_study(FORMAT_1 / "study")
+    evoker.write_study(study, tmp_path)
+    assert json.loads((tmp_path / "study.json").read_bytes()) == json.loads(
+        (FORMAT_1 / "study/study.json").read_bytes()
+    )
+
+
+def test_a_run_exports_from_the_command_line(run, tmp_path):
+    for name in ("a.csv", "a.parquet"):
+        assert run("export", FORMAT_1 / "scan", name)[0] == 0
+    assert len((tmp_path / "a.csv").read_text("utf-8").splitlines()) == 3
+    assert "already exists" in run("export", FORMAT_1 / "explain", "a.csv")[2]
+    assert ".parquet or .csv" in run("export", FORMAT_1 / "explain", "a.xlsx")[2]

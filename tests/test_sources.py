@@ -18,7 +18,7 @@ from sae_lens.saes.sae import SAEMetadata
 from safetensors.torch import save_file
 
 import evoker
-from evoker.evidence import StoredExamples
+from evoker.evidence import examples_for
 from evoker.latents.latent import parse_selection
 from evoker.model.loading import download_problem
 
@@ -29,15 +29,19 @@ KINDS = {
     "jumprelu": (sae_lens.JumpReLUSAE, sae_lens.JumpReLUSAEConfig, {}),
     "topk": (sae_lens.TopKSAE, sae_lens.TopKSAEConfig, {"k": 3}),
     "rescaled": (sae_lens.TopKSAE, sae_lens.TopKSAEConfig, {"k": 3, "rescale_acts_by_decoder_norm": True}),
-    "transcoder": (sae_lens.Transcoder, sae_lens.TranscoderConfig, {"d_out": WIDTH, "apply_b_dec_to_input": False}),
+    "transcoder": (sae_lens.Transcoder, sae_lens.TranscoderConfig, {}),
+    "skip transcoder": (sae_lens.SkipTranscoder, sae_lens.SkipTranscoderConfig, {}),
+    "jumprelu transcoder": (sae_lens.JumpReLUTranscoder, sae_lens.JumpReLUTranscoderConfig, {}),
+    "topk transcoder": (sae_lens.TopKTranscoder, sae_lens.TopKTranscoderConfig, {"k": 3}),
 }
 
 
-def make_sae(kind="standard", metadata=(), **options):
+def make_sae(kind="standard", metadata=(), d_in=WIDTH, **options):
     cls, config, own = KINDS[kind]
+    own = own | ({"d_out": d_in, "apply_b_dec_to_input": False} if "transcoder" in kind else {})
     metadata = SAEMetadata(**{"hook_name": "blocks.1.hook_resid_post", **dict(metadata)})
     sae, generator = (
-        cls(config(d_in=WIDTH, d_sae=12, metadata=metadata, **options | own)),
+        cls(config(d_in=d_in, d_sae=12, metadata=metadata, **options | own)),
         torch.Generator().manual_seed(0),
     )
     for name, weight in sae.named_parameters():
@@ -86,7 +90,11 @@ def test_an_sae_gets_the_centred_residual_and_the_bos_rule_that_it_asks_for():
     [
         ({"normalize_activations": "expected_average_only_in"}, "expected_average_only_in"),
         ({"metadata": {"hook_head_index": 2}}, "one attention head"),
-        ({"metadata": {"model_from_pretrained_kwargs": {"fold_ln": True}}}, "fold_ln"),
+        ({"metadata": {"model_from_pretrained_kwargs": {"refactor_factored_attn_matrices": True}}}, "refactor"),
+        (
+            {"metadata": {"hook_name": "blocks.1.mlp.hook_in", "model_from_pretrained_kwargs": {"fold_ln": True}}},
+            "fold_ln",
+        ),
         ({"metadata": {"hook_name": "blocks.1.attn.hook_q"}}, "hook_q"),
         ({"metadata": {"hook_name": "blocks.7.hook_resid_post"}}, "layers 0-2"),
         ({"metadata": {"hook_name": "blocks.1.mlp.hook_post"}}, "32 wide, but blocks.1.mlp.hook_post is 48 wide"),
@@ -195,13 +203,13 @@ def test_the_bundled_demo_equals_its_folder_read_by_saelens(demo):
 
 def test_examples_from_another_scale_give_no_ratio(demo, tmp_path, caplog):
     shutil.copytree(demo.dictionary.examples.parent, tmp_path, dirs_exist_ok=True)
-    assert StoredExamples(load(tmp_path, "gpt2").dictionary).best(0, 1).top == pytest.approx(40.44, rel=0.01)
+    assert examples_for(load(tmp_path, "gpt2")).rescored(0).top == pytest.approx(40.44, rel=0.01)
     with gzip.open(tmp_path / "examples.jsonl.gz") as lines:
         record = json.loads(next(lines))
     for example in record["examples"]:
         example["values"] = [1.2 * value for value in example["values"]]
     (tmp_path / "examples.jsonl.gz").write_bytes(gzip.compress(json.dumps(record).encode()))
-    assert StoredExamples(load(tmp_path, "gpt2").dictionary).best(0, 1) is None
+    assert examples_for(load(tmp_path, "gpt2")).rescored(0) is None
     assert "no examples or ratios" in caplog.text
 
 

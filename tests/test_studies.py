@@ -2,22 +2,18 @@
 
 import csv
 import json
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
-from conftest import assert_close, blocks, directions, plain
+from conftest import assert_close, blocks, directions, plain, serving
 from test_effects import plain_probabilities
 
 import evoker
 from evoker.effects.prompts import VALIDATION
 from evoker.evidence import Evidence, Example
-from evoker.report.studies import write_categories, write_generation_study
-from evoker.studies import EndpointChat, LocalChat, categorise, generation_study
-from evoker.studies.categories import NUMBERS, PUNCTUATION, UNCATEGORISED, read_reply, summary
-from evoker.studies.generation import pooled
+from evoker.studies import EndpointChat, LocalChat, categories, generation
+from evoker.studies.token_categories import NUMBERS, PUNCTUATION, UNCATEGORISED, categorise, read_reply
 from evoker.studies.validation import logit_lens, observational_score
 
 
@@ -25,7 +21,7 @@ def test_scores_equal_the_papers_formulas():
     model, latents = plain("llama")[0], directions("llama", count=6)
     effects = evoker.scan(latents, strength=20, noise=0)
     threshold = sorted(effect.ace for effect in effects)[3]
-    rows = {row.analysis: row for row in generation_study(latents, [20], [threshold], noise=0)}
+    rows = {row.analysis: row for row in generation(latents, [20], [threshold], noise=0).to_frame().itertuples()}
     products = latents.dictionary.decoder @ model.lm_head.weight.T
     claims = {
         "single": [(effect.latent, effect.token_id) for effect in effects if effect.ace > threshold],
@@ -39,7 +35,7 @@ def test_scores_equal_the_papers_formulas():
             for i, token in pairs
             for ids in map(latents.dictionary.tokenise, VALIDATION)
         ]
-        assert (rows[analysis].features, rows[analysis].observational) == (2, None)
+        assert (rows[analysis].features, rows[analysis].observed) == (2, 0)
         assert_close(rows[analysis].interventional, torch.stack(scores).mean())
 
 
@@ -55,16 +51,18 @@ def test_there_is_no_logit_lens_outside_the_residual_basis():
 
 
 def test_the_study_writes_its_tables_and_figures(tmp_path):
-    rows = generation_study([directions("llama", layer, count=8 + layer) for layer in (0, 2)], thresholds=[0.02, 0.99])
+    study = generation([directions("llama", layer, count=8 + layer) for layer in (0, 2)], thresholds=[0.02, 0.99])
+    rows = list(study.to_frame().itertuples())
     assert len(rows) == 2 * 3 * 2 * 3
     assert {row.level for row in rows} == {"0.5x", "1x", "1.5x"}
     own = [row for row in rows if (row.level, row.threshold, row.analysis) == ("0.5x", 0.02, "single")]
-    line = pooled(rows, ["single"])[0]
+    line = study.tables["table1"].iloc[0]
     assert line["single features"] == sum(row.features for row in own) > 0
     assert line["single interventional"] == pytest.approx(
         sum(r.features * r.interventional for r in own) / line["single features"]
     )
-    paths = write_generation_study(rows, tmp_path)
+    evoker.write_study(study, tmp_path)
+    paths = sorted(tmp_path.glob("*.csv")) + [tmp_path / f"figure{n}.png" for n in (2, 3)]
     assert [len(list(csv.reader(path.read_text("utf-8-sig").splitlines()))) for path in paths[:3]] == [37, 7, 7]
     assert all(path.read_bytes().startswith(b"\x89PNG") for path in paths[3:])
 
@@ -76,9 +74,9 @@ def saying(*tokens):
 
 def test_a_real_local_model_labels_words_and_rules_label_the_rest(tmp_path, caplog):
     model, tokenizer = plain("smollm2")
-    labelled = categorise(
-        saying(" the", "the", " Paris", ".", "\n", "=", " 20", "<0xE2>"), LocalChat(model, tokenizer=tokenizer)
-    )
+    effects = saying(" the", "the", " Paris", ".", "\n", "=", " 20", "<0xE2>")
+    study = categories(effects, LocalChat(model, tokenizer=tokenizer))
+    labelled = list(study.to_frame().itertuples())
     by_token = {one.token: one for one in labelled}
     assert (labelled[0].token, labelled[0].features) == ("the", 2)
     assert [by_token[token].category for token in (".", "\n", "20", "<0xE2>")] == [PUNCTUATION] * 2 + [
@@ -88,8 +86,8 @@ def test_a_real_local_model_labels_words_and_rules_label_the_rest(tmp_path, capl
     assert by_token["Paris"].category != UNCATEGORISED
     assert "do not trust its labels" in caplog.text  # it answers, but at 135M parameters wrongly
     assert "SmolLM2" in by_token["Paris"].labelled_by
-    assert sum(line["features"] for line in summary(labelled)) == 8
-    assert "'=" in write_categories(labelled, tmp_path)[0].read_text("utf-8-sig")
+    assert study.tables["table3"]["features"].sum() == 8
+    assert "'=" in evoker.write_study(study, tmp_path).with_name("categories.csv").read_text("utf-8-sig")
 
 
 @pytest.mark.parametrize("reply", ["", "no idea", "name or code", "codename"])
@@ -101,19 +99,14 @@ def test_an_unreadable_reply_leaves_a_token_uncategorised(reply):
 def endpoint():
     replies, requests = [], []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append((self.path, self.headers["Authorization"], body))
-            status, content = replies.pop(0)
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": content}}]} if content else {}).encode())
+    def answer(request):
+        body = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        requests.append((request.path, request.headers["Authorization"], body))
+        status, content = replies.pop(0)
+        return status, {"choices": [{"message": {"content": content}}]} if content else {}, {}
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1", replies, requests
-        server.shutdown()
+    with serving(answer) as url:
+        yield f"{url}/v1", replies, requests
 
 
 def test_an_endpoint_is_retried_and_gets_only_its_own_key(endpoint, monkeypatch, caplog):
@@ -127,7 +120,7 @@ def test_an_endpoint_is_retried_and_gets_only_its_own_key(endpoint, monkeypatch,
     assert "do not trust" not in caplog.text
     assert requests[4][2]["messages"][-1] == {"role": "user", "content": 'Token: "www"'}
     monkeypatch.setenv("EVOKER_API_KEY", "secret")
-    with pytest.raises(evoker.EvokerError, match="answered 401") as error:
+    with pytest.raises(evoker.EvokerError, match="was 401") as error:
         EndpointChat(url, "judge")(["hello"])
     assert requests[-1][1] == "Bearer secret"
     assert "secret" not in str(error.value)

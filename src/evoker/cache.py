@@ -1,45 +1,52 @@
-"""Tensors that are slow to make and safe to lose."""
+"""Things that are slow to make and safe to lose."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 import xxhash
 from platformdirs import user_cache_path
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor
 
-LIMIT = 4 * 2**30  # bytes; past it the files used longest ago go
+LIMIT = 4 * 2**30  # bytes on a shelf; past it the files used longest ago go
+_DIGEST = 8  # bytes of checksum that start a file
 
 
 def folder() -> Path:
     return Path(os.environ.get("EVOKER_CACHE") or user_cache_path("evoker"))
 
 
-def cached(key: object, make: Callable[[], Tensor]) -> Tensor:
-    """`key` must name everything that the tensor depends on. A cache that cannot be used only costs time."""
-    path = folder() / "seeds" / f"{xxhash.xxh3_128_hexdigest(repr(key).encode())}.safetensors"
-    with suppress(OSError, SafetensorError):
-        tensor = load_file(path)["tensor"]
-        with suppress(OSError):
-            path.touch()
-        return tensor
-    tensor = make().cpu().contiguous()
-    with suppress(OSError, SafetensorError):
+def cached(shelf: str, key: object, make: Callable[[], bytes]) -> bytes:
+    """`key` must name everything that the content depends on. A cache that cannot be used only costs time."""
+    path = folder() / shelf / xxhash.xxh3_128_hexdigest(repr(key).encode())
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if xxhash.xxh3_64_digest(content := stored[_DIGEST:]) == stored[:_DIGEST]:
+            with suppress(OSError):
+                path.touch()
+            return content
+    content = make()
+    with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{uuid4().hex}.safetensors")
-        save_file({"tensor": tensor}, partial)
-        partial.replace(path)
         _trim(path.parent)
-    return tensor
+        partial = path.with_name(uuid4().hex)
+        partial.write_bytes(xxhash.xxh3_64_digest(content) + content)
+        partial.replace(path)
+    return content
 
 
-def _trim(directory: Path) -> None:
+def cached_tensor(shelf: str, key: object, make: Callable[[], Tensor]) -> Tensor:
+    return load(cached(shelf, key, lambda: save({"tensor": make().cpu().contiguous()})))["tensor"]
+
+
+@cache  # once a process: a shelf may hold many thousands of files
+def _trim(shelf: Path) -> None:
     total = 0
-    for path in sorted(directory.glob("*.safetensors"), key=lambda path: -path.stat().st_mtime):
+    for path in sorted(shelf.iterdir(), key=lambda path: -path.stat().st_mtime):
         total += path.stat().st_size
         if total > LIMIT:
             path.unlink()

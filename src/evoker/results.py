@@ -2,14 +2,21 @@
 
 from collections.abc import Iterable
 from functools import singledispatch
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import to_jsonable_python
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @singledispatch
 def to_html(result: object) -> str | None:
-    return None
+    """Reached only before the drawings are registered. They are a room above this, so the import is by name."""
+    import_module("evoker.report.studies")
+    draw = to_html.dispatch(type(result))
+    return None if draw is to_html.dispatch(object) else draw(result)
 
 
 class Result:
@@ -21,8 +28,19 @@ class Result:
         """The same fields as a line of `--json`."""
         return to_jsonable_python(self)
 
+    def rows(self) -> list[dict[str, Any]]:
+        """As rows of a table. By default that is one row, of the fields that are single values."""
+        return [scalars(self)]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        return Results([self]).to_frame()
+
     def _repr_html_(self) -> str | None:
         return to_html(self)
+
+
+def scalars(record: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if isinstance(value, str | int | float | None)}
 
 
 R = TypeVar("R", bound=Result)
@@ -34,6 +52,12 @@ class Results(list[R]):
     def __init__(self, results: Iterable[R] = (), interrupted: bool = False) -> None:
         super().__init__(results)
         self.interrupted = interrupted
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each prompt, example, token or effect."""
+        import pandas
+
+        return pandas.DataFrame([row for result in self for row in result.rows()])
 
     def _repr_html_(self) -> str | None:
         return to_html(self)

@@ -18,6 +18,11 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise EvokerError(self._describe(error)) from None
 
+    @classmethod
+    def take(cls, values: dict[str, Any]) -> Self:
+        """Remove from `values` the ones that are these settings."""
+        return cls(**{name: values.pop(name) for name in cls.model_fields if name in values})
+
     def but(self, **changes: Any) -> Self:
         """A checked copy with some settings changed."""
         return type(self)(**dict(self) | changes)

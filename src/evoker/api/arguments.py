@@ -1,19 +1,11 @@
 """Turning what users pass into what the rooms expect."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from evoker.errors import EvokerError
 from evoker.latents import Latent, Latents, Objective, maximise
 from evoker.results import Results
-from evoker.settings import Settings
-
-S = TypeVar("S", bound=Settings)
-
-
-def take(kind: type[S], options: dict[str, Any]) -> S:
-    """Remove from `options` the ones that belong to `kind`."""
-    return kind(**{name: options.pop(name) for name in kind.model_fields if name in options})
 
 
 def as_latents(latents: Latent | Iterable[Latent]) -> Latents:
@@ -28,12 +20,12 @@ def as_latents(latents: Latent | Iterable[Latent]) -> Latents:
 def as_objectives(targets: Latent | Objective | Iterable[Latent | Objective]) -> list[Objective]:
     members = dict.fromkeys(_members(targets, Latent | Objective))
     objectives = [maximise(member) if isinstance(member, Latent) else member for member in members]
-    if len({(o.dictionary, o.name) for o in objectives}) > 1 or len(set(map(indices, objectives))) < len(objectives):
+    if len({(o.dictionary, o.name) for o in objectives}) > 1 or len(set(map(_indices, objectives))) < len(objectives):
         raise EvokerError("One call takes one source and one kind of objective, with each latent or group once.")
     return objectives
 
 
-def indices(objective: Objective) -> tuple[int, ...]:
+def _indices(objective: Objective) -> tuple[int, ...]:
     return tuple(latent.index for latent in objective.latents)
 
 

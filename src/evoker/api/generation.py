@@ -6,10 +6,11 @@ from typing import Any
 
 from evoker import effects
 from evoker.api.arguments import as_latents, like
-from evoker.effects import THRESHOLD, Effect, Effects, Scan, Scanner, Steer, Steering, at_threshold
+from evoker.effects import THRESHOLD, Effect, Effects, Scan, Steer, Steering
 from evoker.errors import EvokerError
 from evoker.latents import Latent
-from evoker.runs.collect import Work, collect
+from evoker.runs import Spread, collect
+from evoker.runs.sweeps import Scanning
 
 
 def scan(
@@ -20,21 +21,14 @@ def scan(
     on_result: Callable[[Effect], None] | None = None,
     **settings: Any,
 ) -> Any:
-    """Measure what each latent makes the model say. `settings` are those of `Scan`; `prompts` may be a file.
+    """Measure what each latent makes the model say. `settings` are those of `Scan` and `Spread`.
 
     The threshold only labels results, so a saved run can be read again under another.
     """
-    chosen, label = as_latents(latents), at_threshold(threshold)
-    options = Scan(**settings)
-    work = Work(
-        command="scan",
-        sources=[chosen.dictionary],
-        settings=options.model_dump(),
-        latents=chosen.indices,
-        compute=lambda todo: map(label, Scanner(chosen.dictionary, options).effects([chosen.indices[i] for i in todo])),
-    )
-    results = collect(work, out, on_result and (lambda effect: on_result(label(effect))))
-    return like(latents, Effects(map(label, results), results.interrupted))
+    spread = Spread.take(settings)
+    work = Scanning(as_latents(latents), Scan(**settings), threshold)
+    results = collect(work, out, on_result and (lambda effect: on_result(work.label(effect))), spread)
+    return like(latents, Effects(map(work.label, results), results.interrupted))
 
 
 def steer(latent: Latent | Iterable[Latent], text: str, **settings: Any) -> Steering:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import logging
 import os
 import sys
 from importlib.metadata import version
@@ -10,9 +11,10 @@ from typing import Annotated
 
 import typer
 
-from evoker.cli import generation, prompts, studies
+from evoker.cli import adapt_studies as adapt
+from evoker.cli import evidence, generation, generation_studies, prompts, runs
 from evoker.cli.options import grouped
-from evoker.cli.output import tell
+from evoker.cli.output import Warnings, tell
 from evoker.errors import EvokerError
 
 app = typer.Typer(
@@ -23,14 +25,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (prompts.explain, prompts.visualize, prompts.score, generation.scan, generation.steer):
+study = typer.Typer(
+    help="Run the papers' experiments.",
+    epilog="Example: evoker study sample demo --out samples",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+_VERBS = prompts.explain, prompts.visualize, prompts.score, generation.scan, generation.steer, evidence.examples
+_ADAPT = adapt.compare, adapt.sample, adapt.gradients, adapt.consistency, adapt.fluency, adapt.rate, adapt.ratings
+for command in (*_VERBS, runs.report, runs.export, evidence.releases, prompts.methods):
     app.command()(grouped(command))
-app.command()(prompts.methods)
-app.command()(prompts.report)
-
-study = typer.Typer(help="Run the papers' experiments.", no_args_is_help=True, rich_markup_mode=None)
-study.command()(grouped(studies.generation))
-study.command()(studies.categories)
+for experiment in (*_ADAPT, generation_studies.generation, generation_studies.categories):
+    study.command()(grouped(experiment))
 app.add_typer(study, name="study")
 
 
@@ -53,6 +59,7 @@ def main() -> None:
     # The collector would walk torch's and transformers' objects again and again, at import and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    logging.getLogger("evoker").handlers = [Warnings()]
     try:
         app(prog_name="evoker")
     except EvokerError as error:

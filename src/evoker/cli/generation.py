@@ -5,7 +5,21 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Json, Loading, Noise, Out, Prompts, Samples, Seed, Some, Source, Strength, given
+from evoker.cli.options import (
+    Json,
+    Loading,
+    Noise,
+    Out,
+    Prompts,
+    Samples,
+    Seed,
+    Some,
+    Source,
+    Spreading,
+    Strength,
+    given,
+    with_text,
+)
 from evoker.cli.output import finish, printer, show, working
 
 
@@ -24,6 +38,7 @@ def scan(
     ] = None,
     seed: Seed = 0,
     loading: Loading,
+    spreading: Spreading,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -36,7 +51,7 @@ def scan(
     from evoker.report.terminal import scan_summary, view
 
     settings = given(strength=strength, noise=noise, prompts=prompts, samples=samples, similarity=similarity, seed=seed)
-    write = printer(as_json)
+    settings, write = settings | spreading.settings(), printer(as_json)
     with working():
         chosen, streams = loading.latents(source, latents), as_json and token is None
         effects = evoker.scan(chosen, threshold=threshold, out=out, on_result=write if streams else None, **settings)
@@ -50,8 +65,8 @@ def scan(
 
 def steer(
     source: Source,
-    latent: Annotated[str, Argument()],
-    text: Annotated[str, Argument()],
+    latent: Annotated[str, Argument(metavar="LATENT")],
+    text: Annotated[str | None, Argument(metavar="TEXT")] = None,
     *,
     mode: Annotated[Literal["replace", "add"], Option(help="Replace the site's tensor, or add to it.")] = "replace",
     every_step: Annotated[bool, Option("--every-step", help="Intervene at every new token too.")] = False,
@@ -68,6 +83,7 @@ def steer(
     Example: evoker steer demo 12 "The weather today is"
     """
     settings = given(strength=strength, noise=noise, tokens=tokens, temperature=temperature, seed=seed)
+    selection, text = with_text(source, latent, text)
     with working():
-        result = evoker.steer(loading.latents(source, latent), text, mode=mode, every_step=every_step, **settings)
+        result = evoker.steer(loading.latents(source, selection), text, mode=mode, every_step=every_step, **settings)
     printer(as_json)(result)

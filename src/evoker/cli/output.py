@@ -1,6 +1,7 @@
 """Results go to standard output; progress and messages go to standard error."""
 
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,12 @@ _LOG_EVERY = 10.0  # seconds between progress lines where there is no terminal
 
 def tell(message: str) -> None:
     print("".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
+
+
+class Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _bars.clear()
+        tell(record.getMessage())
 
 
 def show(renderable: Any) -> None:

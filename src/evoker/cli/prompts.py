@@ -8,25 +8,39 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Json, Loading, Noise, Out, Searching, Selection, Source, Strength, given, numbers
+from evoker.cli.options import (
+    Evidencing,
+    Json,
+    Loading,
+    Noise,
+    Out,
+    Page,
+    Searching,
+    Selection,
+    Source,
+    Spreading,
+    Strength,
+    given,
+    numbers,
+    with_text,
+)
 from evoker.cli.output import finish, printer, show, tell, working
 from evoker.errors import EvokerError
 
 if TYPE_CHECKING:
     from evoker.latents import Latent
 
-_PAGE = "report.html"
-Page = Annotated[Path | None, Option(help="Where to write the page. [default: in the run folder, or else here]")]
-
 
 def explain(
     source: Source,
-    latents: Selection,
+    latents: Selection = None,
     *,
     searching: Searching,
     strength: Strength = None,
     noise: Noise = None,
     loading: Loading,
+    evidencing: Evidencing,
+    spreading: Spreading,
     out: Out = None,
     page: Page = None,
     as_json: Json = False,
@@ -35,17 +49,21 @@ def explain(
 
     Example: evoker explain demo 12
     """
-    settings = searching.settings() | given(strength=strength, noise=noise)
+    from evoker.report.html import PAGE
+
+    settings = searching.settings() | spreading.settings() | given(strength=strength, noise=noise)
     with working():
-        results = evoker.explain(loading.latents(source, latents), out=out, on_result=printer(as_json), **settings)
-    default = out / _PAGE if out else _unused_page(f"evoker-{Path(source).stem}-{latents}")
+        chosen = evidencing.applied(loading.latents(source, latents, needed=True))
+        results = evoker.explain(chosen, out=out, on_result=printer(as_json), **settings)
+    name = f"evoker-{Path(chosen.dictionary.name).stem}-{latents or chosen.indices[0]}"
+    default = out / PAGE if out else _unused_page(name)
     tell(f"Page: {evoker.write_page(evoker.load_run(out).results if out else results, page or default)}")
     finish(results)
 
 
 def visualize(
     source: Source,
-    latents: Selection,
+    latents: Selection = None,
     *,
     searching: Searching,
     objective: Annotated[
@@ -58,6 +76,8 @@ def visualize(
         Option(metavar="SOURCE@LATENTS", help="For sum and l0.1: latents of another SAE, or of neurons:LAYER."),
     ] = None,
     loading: Loading,
+    evidencing: Evidencing,
+    spreading: Spreading,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -65,11 +85,11 @@ def visualize(
 
     Example: evoker visualize demo 0-7 --effort quick --json
     """
-    settings = searching.settings()
+    settings = searching.settings() | spreading.settings()
     if (weights and objective != "sum") or (also and objective in ("each", "negative")):
         raise EvokerError("--weights goes with --objective sum, and --also with sum or l0.1.")
     with working():
-        chosen = loading.latents(source, latents)
+        chosen = evidencing.applied(loading.latents(source, latents, needed=True))
         others = [latent for name in also or () for latent in _others(name, chosen, loading)]
         targets = _objectives(objective, [*chosen, *others], weights)
         results = evoker.visualize(targets, out=out, on_result=printer(as_json), **settings)
@@ -77,14 +97,19 @@ def visualize(
 
 
 def score(
-    source: Source, latents: Selection, text: Annotated[str, Argument()], *, loading: Loading, as_json: Json = False
+    source: Source,
+    latents: Annotated[str, Argument(metavar="LATENTS")],
+    text: Annotated[str | None, Argument(metavar="TEXT")] = None,
+    *,
+    loading: Loading,
+    as_json: Json = False,
 ) -> None:
     """Show each token's activation on your own text.
 
     Example: evoker score demo 12 "The weather today is"
     """
-    write = printer(as_json)
-    for result in evoker.score(loading.latents(source, latents), text):
+    (selection, text), write = with_text(source, latents, text), printer(as_json)
+    for result in evoker.score(loading.latents(source, selection), text):
         write(result)
 
 
@@ -106,19 +131,11 @@ def methods(name: Annotated[str | None, Argument(metavar="[METHOD]")] = None) ->
         )
 
 
-def report(run: Annotated[Path, Argument(help="A folder made with --out.")], page: Page = None) -> None:
-    """Write a run's results as one page.
-
-    Example: evoker report my-run
-    """
-    tell(f"Page: {evoker.write_page(evoker.load_run(run).results, page or run / _PAGE)}")
-
-
 def _others(name: str, first: Any, loading: Loading) -> Any:
     source, at, selection = name.rpartition("@")
     if not at:
         raise EvokerError(f"--also takes SOURCE@LATENTS, such as demo@12, not {name!r}.")
-    return evoker.load(source, first, bos=loading.bos)[selection]
+    return evoker.load(source, first, bos=loading.bos, allow_pickle=loading.allow_pickle).all[selection]
 
 
 def _objectives(kind: str, latents: list["Latent"], weights: str | None) -> Any:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from evoker.errors import EvokerError
-from evoker.results import Result, Results
+from evoker.results import Result, Results, scalars
 
 THRESHOLD = 0.8
 
@@ -47,6 +48,9 @@ class Effect(Result):
         if isinstance(token, int):
             return sum(one.ace for one in self.top if one.token_id == token)
         return sum(one.ace for one in self.top if _folded(one.token) == _folded(token))
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [scalars(self) | {"cluster_ids": self.cluster_ids, "cluster": self.cluster}]
 
     def __post_init__(self) -> None:
         kind = "single" if self.ace > self.threshold else "multi" if self.cluster_ace > self.threshold else None

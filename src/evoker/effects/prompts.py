@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evoker.errors import EvokerError, first_line
+from evoker import limits, textfiles
+from evoker.errors import EvokerError
 from evoker.latents import Dictionary
 from evoker.model import Ids
 
@@ -58,13 +59,8 @@ def read_prompts(path: Path) -> tuple[str, ...]:
     """One prompt a line. What editors add unseen is dropped: blank lines, outer white space, no-break spaces."""
     if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml"):
         raise EvokerError(f"{path} looks like a data file; prompts are plain text, one a line.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise EvokerError(f"Cannot read {path} as UTF-8 text: {first_line(error)}") from None
-    if "\0" in text:
-        raise EvokerError(f"{path} is not UTF-8 text; save it as UTF-8.")
-    prompts = tuple(filter(None, map(str.strip, text.replace("\N{NO-BREAK SPACE}", " ").split("\n"))))
+    limits.check_file(path, limits.TEXT_BYTES)
+    prompts = tuple(filter(None, (line.replace("\N{NO-BREAK SPACE}", " ").strip() for line in textfiles.lines(path))))
     if not prompts:
         raise EvokerError(f"{path} has no prompts.")
     return prompts

@@ -49,7 +49,6 @@ class Scanner:
         self.prompts = prompts.identification(source) if texts is None else prompts.tokenised(source, texts)
         self._intervener = Intervener(self.engine, self.prompts, source.output_site)
         self._clusterer = Clusterer(self.engine.network.embedding.weight, settings.similarity)
-        self._spelling: dict[int, str] = {}
 
     def effects(self, indices: Sequence[int]) -> Iterator[Effect]:
         for chunk, ace in self._average_effects(self._intervener, indices, "Scanning", stream=0):
@@ -98,15 +97,15 @@ class Scanner:
         width = max(_SHOWN, int((mass >= FLOOR).sum(1).max()))
         mass, tokens = mass[:, :width], tokens[:, :width]
         joined = self._clusterer.heaviest(tokens, mass).tolist()
-        unseen = list(set(tokens.flatten().tolist()) - self._spelling.keys())
-        self._spelling.update(zip(unseen, self.source.model.tokens.spell(unseen), strict=True))
+        self.source.model.tokens.spell(tokens.flatten().tolist())  # in one call, which is remembered
         for row in zip(chunk, tokens.tolist(), mass.tolist(), baseline[tokens].tolist(), joined, strict=True):
             yield self._effect(*row)
 
     def _effect(
         self, index: int, ids: list[int], ace: list[float], baseline: list[float], joined: list[bool]
     ) -> Effect:
-        top = [TokenEffect(i, self._spelling[i], p, q, p - q) for i, p, q in zip(ids, ace, baseline, strict=True)]
+        rows = zip(ids, self.source.model.tokens.spell(ids), ace, baseline, strict=True)
+        top = [TokenEffect(i, token, p, q, p - q) for i, token, p, q in rows]
         cluster = [token for token, member in zip(top, joined, strict=True) if member]
         return Effect(
             latent=index,

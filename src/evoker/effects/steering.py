@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,13 +10,13 @@ from pydantic import Field
 from torch import Tensor
 
 from evoker import progress
-from evoker.effects import prompts
 from evoker.effects.intervention import Intervention, Vectors
 from evoker.engine import Engine
 from evoker.engine.sampling import draw, generate
+from evoker.errors import EvokerError
 from evoker.latents import Latent
 from evoker.model import Model
-from evoker.results import Result
+from evoker.results import Result, scalars
 
 
 class Steer(Intervention):
@@ -49,12 +49,16 @@ class Steering(Result):
     noise: float
     dtype: str
 
+    def rows(self) -> list[dict[str, Any]]:
+        return [scalars(self) | {"original": self.original.text, "steered": self.steered.text}]
 
-def steer(latent: Latent, text: str, settings: Steer) -> Steering:
+
+def steer(latent: Latent, text: str, settings: Steer, engine: Engine | None = None) -> Steering:
     source, model = latent.dictionary, latent.dictionary.model
-    (prompt,) = prompts.tokenised(source, [text])
+    if len(prompt := source.tokenise(text)) == len(source.start):
+        raise EvokerError("The text is empty.")
     model.check_fits(len(prompt) + settings.tokens, "The text with its continuation")
-    engine = Engine(model, model.network.dtype, share=False)
+    engine = engine or Engine(model, model.network.dtype, share=False)
     quiet = settings.mode == "add" and settings.noise is None
     vectors = Vectors(settings.but(noise=0) if quiet else settings, source, engine)
     written = vectors([latent.index], settings.tokens)[0]

@@ -5,7 +5,7 @@ from evoker.engine.gradients import Gradient, Rank
 from evoker.engine.passes import Engine
 from evoker.engine.predictions import Bound, Predict, Prediction
 from evoker.engine.reads import Glance, Read, Trace
-from evoker.engine.requests import Steps
+from evoker.engine.requests import Steps, ask
 from evoker.engine.scheduler import Job, complete, schedule
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Splice",
     "Steps",
     "Trace",
+    "ask",
     "complete",
     "schedule",
 ]

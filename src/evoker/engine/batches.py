@@ -12,6 +12,8 @@ from evoker.model import Ids
 
 Ints = NDArray[np.int64]
 
+WHOLE = 2**62  # a budget that splits nothing
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -71,7 +73,7 @@ def spliced_batches(splices: Sequence[Splice], budget: int) -> Iterator[Batch]:
     for part in _split(np.full(len(splices), 2), budget):
         own = splices[part]
         parents = list(dict.fromkeys(splice.parent for splice in own))
-        (tree,) = tree_batches(parents, 2**62)
+        (tree,) = tree_batches(parents, WHOLE)
         row = {parents[member]: i for i, member in enumerate(tree.members)}
         above, at, inserts = np.array([(row[s.parent], s.position, s.inserts) for s in own]).T
         ids, lengths = pad([*row, *(splice.prompt for splice in own)])

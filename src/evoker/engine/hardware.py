@@ -4,6 +4,8 @@ import torch
 
 from evoker.model import Model
 
+GPU_SEARCHES = 32
+
 
 def search_dtype(model: Model) -> torch.dtype:
     """bfloat16 where the hardware has matrix instructions for it; emulating it is several times slower."""
@@ -28,7 +30,7 @@ def token_budget(model: Model) -> int:
 
 def concurrency(model: Model) -> int:
     """Searches run side by side."""
-    return 32 if model.device.type == "cuda" else 16
+    return GPU_SEARCHES if model.device.type == "cuda" else 16
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -6,12 +6,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from evoker.engine.batches import Batch, padded_batches, tree_batches
+from evoker.engine.batches import WHOLE, Batch, padded_batches, tree_batches
 from evoker.engine.passes import Engine, Resume
 from evoker.errors import EvokerError
 from evoker.model import FINAL, Ids, Site
-
-_WHOLE = 2**62  # a budget that splits nothing
 
 
 class Intervener:
@@ -53,8 +51,8 @@ class Intervener:
     def _batch(self, copies: int) -> Batch:
         prompts = self.prompts * copies
         if self.engine.shares:
-            return next(tree_batches(prompts, _WHOLE, [len(prompt) - 1 for prompt in prompts]))
-        return next(padded_batches(prompts, _WHOLE))
+            return next(tree_batches(prompts, WHOLE, [len(prompt) - 1 for prompt in prompts]))
+        return next(padded_batches(prompts, WHOLE))
 
     def _leaves(self, batch: Batch) -> Tensor:
         return self.engine.tensor(batch.last[batch.members.argsort()])

@@ -41,6 +41,7 @@ class Engine:
         self.network = Network(model.network.module, dtype=self.dtype if casts else None)
         if casts:
             self.network.centre_head(model.network.head.weight)
+        _fuse_gelu(self.network.module)
         self.head = Head(self.network)
         self.shares = share and self._try_sharing()
         if not self.shares:
@@ -124,7 +125,6 @@ class Engine:
         """Do two prompts give the same result as a tree, whole and resumed, as they do alone?"""
         ids = np.flatnonzero(self.model.tokens.ordinary)[::7][:12].tolist()
         prompts = [tuple(ids[:9]), (*ids[:2], *ids[9:])]
-        _fuse_gelu(self.network.module)
         self.shares, self.network.config._attn_implementation = False, "eager"
         (alone,) = self.batches(prompts)
         expected = self.run(alone, [FINAL])[0][alone.last[alone.members.argsort()]].float()

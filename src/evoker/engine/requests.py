@@ -27,6 +27,10 @@ class Request(ABC):
 Steps = Generator[Request, Any, T]  # a computation that pauses for the engine
 
 
+def ask(request: Request) -> Steps[Any]:
+    return (yield request)
+
+
 def joined(lists: Iterable[Iterable[T]]) -> list[T]:
     return list(chain.from_iterable(lists))
 

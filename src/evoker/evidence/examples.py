@@ -1,10 +1,18 @@
-"""One type for dataset examples, and the check that they describe this model and latent."""
+"""One type for dataset examples, wherever they come from."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from evoker.latents import Latent
+import numpy as np
+from numpy.typing import NDArray
 
-TOLERANCE = 0.05  # of the peak: room for 16-bit passes, far less than another scale or layer gives
+from evoker.engine.batches import Ints, pad
+from evoker.latents import Dictionary, Latent
+from evoker.results import Result
+
+TOP = 15  # examples a latent, as in the ADAPT paper
+SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -18,30 +26,74 @@ class Example:
     def peak(self) -> float:
         return max(self.values, default=0.0)
 
+    @property
+    def peak_at(self) -> int:
+        return self.values.index(self.peak)
+
 
 @dataclass(frozen=True)
-class Evidence:
+class Evidence(Result):
     """A latent's examples, best first."""
 
     latent: int
     examples: list[Example]
     density: float | None = None
     corpus: str | None = None
+    explanations: list[str] = field(default_factory=list)
 
     @property
     def top(self) -> float | None:
         """The highest activation, if the latent ever fired."""
-        peak = max((example.peak for example in self.examples), default=0.0)
-        return peak if peak > 0 else None
+        return self.examples[0].peak if self.examples else None
+
+    def rank(self, activation: float) -> int:
+        """An activation's place among the top examples: 1 beats them all, and 16 none."""
+        return 1 + sum(example.peak >= activation for example in self.examples[:TOP]) if activation > 0 else TOP + 1
+
+    def having(self, examples: Iterable[Example]) -> "Evidence":
+        """With those of `examples` that fire in place of its own."""
+        return replace(self, examples=sorted((e for e in examples if e.peak > 0), key=lambda e: -e.peak))
+
+    def rows(self) -> list[dict[str, Any]]:
+        about = {"latent": self.latent, "density": self.density}
+        own = [{"activation": e.peak, "text": "".join(e.tokens), **vars(e)} for e in self.examples]
+        return [about | {"place": place} | row for place, row in enumerate(own, 1)] or [about]
 
 
-def replay(latent: Latent, example: Example) -> Example:
-    """An uncut example with the activations that this model gives it."""
-    source = latent.dictionary
-    (hidden,) = source.model.read((*source.start, *example.token_ids), [source.site])
-    return replace(example, values=latent.activation(hidden)[len(source.start) :].tolist())
+class Examples:
+    """Where a source's examples are looked up. This one has none."""
+
+    def __init__(self, source: Dictionary) -> None:
+        self.source = source
+
+    def stored(self, index: int) -> Evidence | None:
+        """As they were recorded, perhaps on another scale. It costs no pass of the model."""
+        return None
+
+    def rescored(self, index: int) -> Evidence | None:
+        """On this model's own scale, so that a prompt can be compared with them."""
+        return None
+
+    def listed(self, index: int) -> Evidence | None:
+        """On this model's scale within rounding, at the least cost."""
+        return self.rescored(index)
+
+    def spelled(self, examples: Iterable[Example]) -> list[Example]:
+        return [replace(e, tokens=self.source.model.tokens.pieces(e.token_ids)) for e in examples]
 
 
-def agrees(stored: Example, replayed: Example) -> bool:
-    at = stored.values.index(stored.peak)
-    return abs(replayed.values[at] - stored.peak) <= TOLERANCE * stored.peak
+def scored(source: Dictionary, ids: Ints) -> NDArray[np.bool_]:
+    """Which tokens of whole contexts count. Models treat position 0 and special tokens unlike any other."""
+    return source.model.tokens.ordinary[ids] & (np.arange(ids.shape[-1]) > 0)
+
+
+def replay(latent: Latent, examples: Sequence[Example]) -> list[Example]:
+    """The examples with the activations that this model gives them. Cut ones stay as they are."""
+    source, skip = latent.dictionary, len(latent.dictionary.start)
+    uncut = [example for example in examples if not example.start]
+    if not uncut:
+        return list(examples)
+    ids, _ = pad([(*source.start, *example.token_ids) for example in uncut])
+    values = latent.activation(source.model.read(ids, [source.site])[0]).view(ids.shape).cpu().numpy()
+    rows = iter(np.where(scored(source, ids), values, 0.0)[:, skip:].tolist())
+    return [e if e.start else replace(e, values=next(rows)[: len(e.token_ids)]) for e in examples]

@@ -1,78 +1,102 @@
-"""The examples file that lies beside an SAE."""
+"""Examples that were found before: in a file beside the SAE, in a run folder, or in memory."""
 
-import gzip
 import logging
-import zlib
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from evoker.errors import EvokerError, first_line
-from evoker.evidence.examples import Evidence, Example, agrees, replay
+from evoker import limits, textfiles
+from evoker.errors import EvokerError
+from evoker.evidence.examples import SHOWN, Evidence, Example, Examples, replay
 from evoker.latents import Dictionary, Latent
 
+TOLERANCE = 0.05  # of the peak: room for 16-bit passes, far less than another scale or layer gives
 _PROBES = 3
+_SPARE = 64  # lines kept beyond the wanted ones, which may have no uncut example to probe with
+_KEY = re.compile(r'\{"latent": ?(\d+),')
+_parse = TypeAdapter(Evidence).validate_json
 log = logging.getLogger("evoker")
 
 
-@dataclass
-class _Key:
-    latent: int
+class StoredExamples(Examples):
+    """Offered only if this model reproduces them."""
 
-
-class StoredExamples:
-    """A source's examples, offered only if this model reproduces them."""
-
-    def __init__(self, source: Dictionary) -> None:
-        self.source = source
-        self._parse = TypeAdapter(Evidence).validate_json
-        self._lines = self._read() if source.examples else {}
-        if self._lines and not self._reproduced():
-            log.warning(
-                "%s does not reproduce %s, so there are no examples or ratios.", source.model.name, source.examples
-            )
-            self._lines = {}
+    def __init__(self, source: Dictionary, wanted: Collection[int]) -> None:
+        super().__init__(source)
+        is_file = isinstance(source.examples, str | Path)
+        self._name = str(source.examples) if is_file else "the given examples"
+        self._records: dict[int, str | Evidence]
+        self._records = dict(self._read(set(wanted))) if is_file else _by_latent(source.examples)
+        if not self._reproduced():
+            log.warning("%s does not reproduce %s, so there are no examples or ratios.", source.model.name, self._name)
+            self._records = {}
 
     def stored(self, index: int) -> Evidence | None:
-        """A latent's examples as the file has them, best first."""
-        if index not in self._lines:
+        if (record := self._records.get(index)) is None:
             return None
-        try:
-            evidence = self._parse(self._lines[index])
-        except ValidationError as error:
-            raise EvokerError(f"{self.source.examples}, latent {index}: {error.errors()[0]['msg']}.") from None
+        evidence = self._parsed(record, f"latent {index}") if isinstance(record, str) else record
         if any(len(example.values) != len(example.token_ids) for example in evidence.examples):
-            raise EvokerError(f"{self.source.examples}, latent {index}: an example needs one value for each token.")
-        return replace(evidence, examples=sorted(evidence.examples, key=lambda example: -example.peak))
+            raise EvokerError(f"In {self._name}, latent {index}: an example needs one value for each token.")
+        return evidence.having(evidence.examples)
 
-    def best(self, index: int, count: int) -> Evidence | None:
-        """The top `count` examples, ready to show. Uncut ones carry this model's own activations."""
+    def rescored(self, index: int) -> Evidence | None:
+        if (evidence := self.listed(index)) is None:
+            return None
+        return evidence.having(
+            replay(Latent(self.source, index), evidence.examples[:SHOWN]) + evidence.examples[SHOWN:]
+        )
+
+    def listed(self, index: int) -> Evidence | None:
         if (evidence := self.stored(index)) is None:
             return None
-        latent, pieces = Latent(self.source, index), self.source.model.tokens.pieces
-        examples = [e if e.start or not e.token_ids else replay(latent, e) for e in evidence.examples[:count]]
-        examples = [replace(example, tokens=pieces(example.token_ids)) for example in examples]
-        return replace(evidence, examples=sorted(examples, key=lambda example: -example.peak))
+        if not all(map(self._is_readable, evidence.examples)):
+            raise EvokerError(f"In {self._name}, latent {index}: an example does not fit {self.source.model.name}.")
+        return replace(evidence, examples=self.spelled(evidence.examples))
 
-    def _read(self) -> dict[int, bytes]:
-        key = TypeAdapter(_Key).validate_json
+    def _read(self, wanted: set[int]) -> Iterator[tuple[int, str]]:
+        path, size = Path(self._name).expanduser(), 0
+        limits.check_file(path, limits.EXAMPLE_FILE_BYTES)
+        for number, line in enumerate(textfiles.lines(path), 1):
+            limits.check(size := size + len(line), limits.EXAMPLE_FILE_BYTES, f"bytes in {path}")
+            if line.strip():
+                latent = int(key[1]) if (key := _KEY.match(line)) else self._parsed(line, f"line {number}").latent
+                if latent in wanted or number <= _SPARE:
+                    yield latent, line
+
+    def _parsed(self, line: str, where: str) -> Evidence:
         try:
-            with gzip.open(str(self.source.examples), "rt", encoding="utf-8-sig") as lines:
-                return {key(line).latent: line.encode() for line in lines if line.strip()}
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise EvokerError(f"Cannot read {self.source.examples}: {first_line(error)}") from None
+            return _parse(line)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise EvokerError(f"In {self._name}, {where}: {'.'.join(map(str, fault['loc']))} {fault['msg']}.") from None
 
     def _reproduced(self) -> bool:
         """Do a few uncut examples, of different latents, give their stored peaks here?"""
-        firsts = ((index, self._first_uncut(index)) for index in self._lines if index < len(self.source.encoder))
-        probes = list(islice(((index, example) for index, example in firsts if example), _PROBES))
-        rows = self.source.model.tokens.rows
-        return bool(probes) and all(
-            max(example.token_ids) < rows and agrees(example, replay(Latent(self.source, index), example))
-            for index, example in probes
-        )
+        known = [index for index in self._records if 0 <= index < len(self.source.encoder)]
+        uncut = (next(((i, e) for e in self._examples(i) if not e.start), None) for i in known)
+        probes = list(islice(filter(None, uncut), _PROBES))
+        return all(self._agrees(*probe) for probe in probes) if probes else not any(map(self._examples, known))
 
-    def _first_uncut(self, index: int) -> Example | None:
-        evidence = self.stored(index)
-        return next((e for e in (evidence.examples if evidence else ()) if not e.start and e.peak > 0), None)
+    def _examples(self, index: int) -> list[Example]:
+        return evidence.examples if (evidence := self.stored(index)) else []
+
+    def _agrees(self, index: int, example: Example) -> bool:
+        if not self._is_readable(example):
+            return False
+        (replayed,) = replay(Latent(self.source, index), [example])
+        return abs(replayed.values[example.peak_at] - example.peak) <= TOLERANCE * example.peak
+
+    def _is_readable(self, example: Example) -> bool:
+        model, ids = self.source.model, example.token_ids
+        return min(ids) >= 0 and max(ids) < model.tokens.rows and len(self.source.start) + len(ids) <= model.window
+
+
+def _by_latent(given: Evidence | Iterable[Evidence]) -> dict[int, str | Evidence]:
+    members = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(member, Evidence) for member in members):
+        raise EvokerError("Examples are the results of `evoker.examples`, or the path of their run folder or file.")
+    return {member.latent: member for member in members}

@@ -27,7 +27,7 @@ class Encoder:
     def width(self) -> int:
         return len(self) if self.weight is None else self.weight.shape[1]
 
-    def to(self, device: torch.device) -> "Encoder":
+    def to(self, device: torch.device | str) -> "Encoder":
         tensors = {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
         return replace(self, **{name: x.detach().to(device, torch.float32) for name, x in tensors.items()})  # type: ignore[arg-type]
 

@@ -3,9 +3,8 @@
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import overload
+from dataclasses import dataclass, replace
+from typing import Any, overload
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +27,8 @@ class Dictionary:
     output_site: Site  # where they write
     decoder: Tensor | None  # [latents, width]; None for neurons, whose rows are in the model
     prepend_bos: bool = True
-    examples: Path | None = None
+    examples: Any = None  # a path, or results of `evoker.examples`; else Neuronpedia's are used
+    neuronpedia: str | None = None
 
     @property
     def start(self) -> Ids:
@@ -86,6 +86,15 @@ class Latents:
         self.dictionary = dictionary
         self.indices = range(len(dictionary.encoder)) if indices is None else indices
 
+    @property
+    def all(self) -> "Latents":
+        """Every latent of the source."""
+        return Latents(self.dictionary)
+
+    def with_examples(self, examples: Any) -> "Latents":
+        """These latents with other dataset examples: results of `evoker.examples`, their folder or file, or None."""
+        return Latents(replace(self.dictionary, examples=() if examples is None else examples), self.indices)
+
     def __len__(self) -> int:
         return len(self.indices)
 
@@ -114,7 +123,9 @@ class Latents:
 
     def _at(self, position: int) -> int:
         if not -len(self) <= position < len(self):
-            raise EvokerError(f"Latent {position} is out of range: {self.dictionary.name} has 0-{len(self) - 1}.")
+            whole = len(self) == len(self.dictionary.encoder)
+            holder = f"{self.dictionary.name} has" if whole else "a selection is indexed by position, here"
+            raise EvokerError(f"Latent {position} is out of range: {holder} 0-{len(self) - 1}.")
         return self.indices[position]
 
 

@@ -1,52 +1,71 @@
 """SAEs that SAELens loads. This is the only module that knows SAELens, which is imported only when needed."""
 
-import json
+import warnings
+from dataclasses import replace
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from httpx import HTTPError
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from torch import Tensor
 
+from evoker import limits
 from evoker.errors import EvokerError, first_line
-from evoker.latents.checkpoint import Checkpoint
+from evoker.latents.checkpoint import Checkpoint, unsupported
 from evoker.latents.encoder import Encoder
-from evoker.latents.files import EXAMPLES_FILE
+from evoker.latents.files import examples_in
+from evoker.model.loading import download_problem
+from evoker.textfiles import read_config
 
+WEIGHTS = "sae_weights.safetensors"
 _KINDS = ("standard", "gated", "jumprelu", "topk")
-_CENTRED_HOOKS = ("hook_resid_pre", "hook_resid_mid", "hook_resid_post", "hook_attn_out", "hook_mlp_out")
+_CENTRED_HOOKS = ("hook_resid_pre", "hook_resid_mid", "hook_resid_post", "hook_attn_out", "hook_mlp_out", "hook_embed")
+_PROCESSING = ("center_writing_weights", "center_unembed", "fold_ln", "fold_value_biases")
 _HARMLESS_OPTIONS = ("device", "device_map", "dtype", "torch_dtype", "n_devices", "attn_implementation", "n_ctx")
+_FAULTS = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
 
 
-def read(source: Any) -> Checkpoint:
-    if not isinstance(source, str | Path):
-        return _convert(source)
-    folder = Path(source).expanduser()
-    if not folder.is_dir():
-        raise EvokerError(f"No such file or folder: {source}. A source is demo, neurons, an SAE's folder or a file.")
-    for name in ("cfg.json", "sae_weights.safetensors"):
-        if not (folder / name).is_file():
-            raise EvokerError(f"{folder} is not a SAELens checkpoint: it has no {name}.")
-    examples = folder / EXAMPLES_FILE
-    return _convert(_load_folder(folder), examples if examples.is_file() else None)
+def directory() -> dict[str, Any]:
+    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+
+    return get_pretrained_saes_directory()
 
 
-def _load_folder(folder: Path) -> Any:
+def read_release(release: str, sae_id: str) -> Checkpoint:
+    from sae_lens import SAE
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they are about conventions, which we apply or refuse
+            return read_object(SAE.from_pretrained(release, sae_id))
+    except (*_FAULTS, HTTPError, EntryNotFoundError, UnpicklingError) as error:
+        raise EvokerError(download_problem(f"the SAE {release}:{sae_id}", error)) from None
+
+
+def read_folder(folder: Path) -> Checkpoint:
+    config = read_config(folder / "cfg.json")
+    limits.check_file(folder / WEIGHTS, limits.WEIGHT_BYTES)
+    # SAELens would read any other function as a ReLU.
+    if (function := config.get("activation_fn_str") or config.get("activation_fn")) not in (None, "relu", "topk"):
+        raise unsupported(f"the activation function {function}")
     from sae_lens import SAE
     from sae_lens.loading.pretrained_sae_loaders import read_sae_components_from_disk
 
     def convert(_path: Any, device: str, cfg_overrides: dict[str, Any]) -> Any:
-        config = json.loads((folder / "cfg.json").read_bytes()) | cfg_overrides | {"device": device}
-        return read_sae_components_from_disk(config, folder / "sae_weights.safetensors", device)
+        return read_sae_components_from_disk(config | cfg_overrides | {"device": device}, folder / WEIGHTS, device)
 
     try:
-        return SAE.load_from_disk(folder, dtype="float32", converter=convert)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        with warnings.catch_warnings(action="ignore"):
+            sae = SAE.load_from_disk(folder, dtype="float32", converter=convert)
+    except _FAULTS as error:
         raise EvokerError(f"Cannot load the SAE in {folder}: {type(error).__name__}: {first_line(error)}") from None
+    return replace(read_object(sae), examples=examples_in(folder))
 
 
 @torch.no_grad()
-def _convert(sae: Any, examples: Path | None = None) -> Checkpoint:
+def read_object(sae: Any) -> Checkpoint:
     if not hasattr(getattr(sae, "cfg", None), "architecture"):
         raise EvokerError(f"Cannot load a {type(sae).__name__}: a source is a name, a path, an array or a SAELens SAE.")
     metadata = sae.cfg.metadata
@@ -54,12 +73,21 @@ def _convert(sae: Any, examples: Path | None = None) -> Checkpoint:
     return Checkpoint(
         encoder=_encoder(sae),
         decoder=sae.W_dec.detach(),
-        model=_hub_id(metadata.model_name) if metadata.model_name else None,
+        model=hub_id(metadata.model_name) if metadata.model_name else None,
         site=metadata.hook_name,
         output_site=metadata.hook_name_out,
         prepend_bos=metadata.prepend_bos is not False,
-        examples=examples,
+        neuronpedia=metadata.neuronpedia_id,
+        less_value_bias=_processed(metadata, "fold_value_biases", "hook_z"),
     )
+
+
+def hub_id(name: str) -> str:
+    from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
+
+    name = resolve_model_alias(name) or name
+    # The hub only redirects these old names.
+    return f"openai-community/{name}" if name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl") else name
 
 
 def _encoder(sae: Any) -> Encoder:
@@ -74,7 +102,8 @@ def _encoder(sae: Any) -> Encoder:
     if cfg.apply_b_dec_to_input and "transcoder" not in cfg.architecture():
         bias = bias - weight @ sae.b_dec.float()
     k = cfg.k if kind == "topk" else None
-    return Encoder(weight.contiguous(), bias, threshold, k, _is_centred(cfg.metadata), cfg.normalize_activations)
+    centre = _processed(cfg.metadata, "center_writing_weights", *_CENTRED_HOOKS)
+    return Encoder(weight.contiguous(), bias, threshold, k, centre, cfg.normalize_activations)
 
 
 def _gate(sae: Any, kind: str) -> tuple[Tensor, Tensor]:
@@ -88,31 +117,26 @@ def _kind(cfg: Any) -> str:
     return cfg.architecture().removesuffix("transcoder").removesuffix("skip_").removesuffix("_") or "standard"
 
 
-def _is_centred(metadata: Any) -> bool:
-    options = metadata.model_from_pretrained_kwargs or {}
-    return bool(options.get("center_writing_weights")) and str(metadata.hook_name).endswith(_CENTRED_HOOKS)
+def _processed(metadata: Any, option: str, *hooks: str) -> bool:
+    """Was the SAE trained at one of `hooks`, under this option of TransformerLens's weight processing?"""
+    return bool((metadata.model_from_pretrained_kwargs or {}).get(option)) and str(metadata.hook_name).endswith(hooks)
 
 
 def _check_conventions(cfg: Any) -> None:
-    """Refuse what we cannot reproduce exactly: a plausible wrong number is worse than none."""
-    options = {name for name, value in (cfg.metadata.model_from_pretrained_kwargs or {}).items() if value}
-    unknown = sorted(options - {"center_writing_weights", "center_unembed", *_HARMLESS_OPTIONS})
+    metadata, normalises = cfg.metadata, cfg.normalize_activations
+    options = {name for name, value in (metadata.model_from_pretrained_kwargs or {}).items() if value}
+    unknown = sorted(options - {*_PROCESSING, *_HARMLESS_OPTIONS})
+    less_bias = _processed(metadata, "fold_value_biases", "hook_z")
     faults = {
         f"the architecture {cfg.architecture()}": _kind(cfg) not in _KINDS,
         "a training SAE; save it for inference first": "Training" in type(cfg).__name__,
-        f"normalize_activations={cfg.normalize_activations}": cfg.normalize_activations
-        not in ("none", "constant_norm_rescale", "layer_norm"),
-        "an SAE on one attention head": cfg.metadata.hook_head_index is not None,
+        f"normalize_activations={normalises}": normalises not in ("none", "constant_norm_rescale", "layer_norm"),
+        "an SAE on one attention head": metadata.hook_head_index is not None,
         f"a model loaded with {', '.join(unknown)}": unknown,
+        "fold_ln at an MLP's input": _processed(metadata, "fold_ln", "mlp.hook_in"),
+        "fold_value_biases without fold_ln": less_bias and "fold_ln" not in options,
+        "fold_value_biases with a normalised input": less_bias and normalises != "none",
     }
     for fault, applies in faults.items():
         if applies:
-            raise EvokerError(f"Evoker cannot reproduce this SAE's activations: it does not support {fault}.")
-
-
-def _hub_id(name: str) -> str:
-    from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
-
-    name = resolve_model_alias(name) or name
-    # The hub only redirects these old names.
-    return f"openai-community/{name}" if name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl") else name
+            raise unsupported(fault)

@@ -1,7 +1,10 @@
 """From whatever names a source to its latents."""
 
+import os
 import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,13 @@ import numpy as np
 import torch
 
 from evoker.errors import EvokerError
-from evoker.latents import files
+from evoker.latents import attach, files, gemma_scope, releases, saelens, sparsify
+from evoker.latents.addresses import parse_address
 from evoker.latents.checkpoint import Checkpoint
-from evoker.latents.encoder import Encoder
 from evoker.latents.latent import Dictionary, Latents
-from evoker.model import Model, Site, load_model
+from evoker.model import Model, load_model
+
+Loader = Callable[[Any], Model]
 
 
 @torch.inference_mode(False)  # a search needs gradients through what is loaded here
@@ -27,72 +32,87 @@ def load(
     bos: bool | None = None,
     device: str | None = None,
     dtype: str | None = None,
+    allow_pickle: bool = False,
 ) -> Latents:
-    """Load the latents of "demo", "neurons", "neurons:LAYER", a path, a SAELens SAE, or an array of directions.
+    """Load the latents of "demo", "neurons", "RELEASE:SAE_ID", a Neuronpedia id or URL, a path, an SAE or an array.
 
     `model` is a hub id, a folder, a transformers model, or other latents whose model to share.
     An SAE brings its own model, site and BOS rule; `model` and `bos` override them.
+    A URL that names a latent gives that latent alone; `.all` has the rest.
     """
-    model = model.dictionary.model if isinstance(model, Latents) else model
+    loader = partial(load_model, tokenizer=tokenizer, device=device, dtype=dtype)
+    return _load(
+        source, model.dictionary.model if isinstance(model, Latents) else model, loader, layer, site, bos, allow_pickle
+    )
+
+
+def load_each(sources: Iterable[str], device: str | None, dtype: str | None, **options: Any) -> Iterator[Latents]:
+    """Sources in a row that are for the same model share one copy of it."""
+    loader = lru_cache(1)(partial(load_model, device=device, dtype=dtype))
+    return (_load(source, loader=loader, **options) for source in sources)
+
+
+def _load(
+    source: Any, model: Any, loader: Loader, layer: int | None, site: str | None, bos: bool | None, allow_pickle: bool
+) -> Latents:
     name = str(source) if isinstance(source, str | Path) else type(source).__name__
-    if neurons := re.fullmatch(r"neurons(?::(\d+))?", name):
-        layer = int(neurons[1]) if neurons[1] else layer
-        if model is None or layer is None or site is not None:
+    address = parse_address(source) if isinstance(source, str) else None
+    if address and (neurons := re.fullmatch(r"(.*)/(\d+)", address.id)):
+        found = attach.neurons(address.id, loader(model or saelens.hub_id(neurons[1])), int(neurons[2]))
+        found = replace(found, neuronpedia=address.id)
+    elif neurons := re.fullmatch(r"neurons(?::(\d+))?", name):
+        if model is None or (layer := int(neurons[1]) if neurons[1] else layer) is None or site is not None:
             raise EvokerError("Neurons need a model and a layer (--model, --layer), and take no site.")
-        return Latents(_neurons(load_model(model, tokenizer, device, dtype), layer, bos is not False))
-    checkpoint = _read(source)
-    place = _place(name, checkpoint, site, layer)
+        found = attach.neurons(f"neurons:{layer}", loader(model), layer)
+    else:
+        checkpoint = _read(":".join(releases.find(address.id)) if address else source, allow_pickle)
+        found = _attach(address.id if address else name, checkpoint, model, loader, site, layer)
+    attach.check_place(found, site, layer)
+    latents = Latents(found if bos is None else replace(found, prepend_bos=bos))
+    return latents[[address.latent]] if address and address.latent is not None else latents
+
+
+def _attach(
+    name: str, checkpoint: Checkpoint, model: Any, loader: Loader, site: str | None, layer: int | None
+) -> Dictionary:
+    place = attach.place(name, checkpoint, site, layer)
     if model is None and checkpoint.model is None:
         raise EvokerError(f"{name} does not say which model it is for; give one (--model).")
-    loaded = load_model(checkpoint.model if model is None else model, tokenizer, device, dtype)
-    return Latents(_attach(name, checkpoint if bos is None else replace(checkpoint, prepend_bos=bos), loaded, place))
+    return attach.attach(name, checkpoint, loader(checkpoint.model if model is None else model), place)
 
 
-def _read(source: Any) -> Checkpoint:
+def _read(source: Any, allow_pickle: bool) -> Checkpoint:
     if isinstance(source, np.ndarray | torch.Tensor):
         return files.from_directions(source)
+    if not isinstance(source, str | Path):
+        return saelens.read_object(source)
     if source == "demo":
         return files.read_demo()
-    if isinstance(source, str | Path) and Path(source).expanduser().is_file():
-        return files.read_file(Path(source).expanduser())
-    from evoker.latents import saelens
-
-    return saelens.read(source)
-
-
-def _place(name: str, checkpoint: Checkpoint, site: str | None, layer: int | None) -> Site:
-    if checkpoint.site is None:
-        if site is None and layer is None:
-            raise EvokerError(f"{name} does not say where it reads the model; give --layer, and optionally --site.")
-        return Site.parse(site or "resid_post", layer)
-    own = Site.parse(checkpoint.site)
-    if site is None and layer is None:
-        return own
-    if Site.parse(site or own.kind, own.layer if layer is None else layer) != own:
-        raise EvokerError(f"{name} reads {own}; leave out --layer and --site.")
-    return own
+    path = Path(source).expanduser()
+    if os.path.exists(path):  # noqa: PTH110  (`Path.exists` raises on a name that is too long)
+        return _read_folder(path) if path.is_dir() else _read_file(path)
+    if release := re.fullmatch(r"(\w[\w.-]+(?:/[\w.-]+)?):(?!//)(.+)", str(source)):
+        return releases.read(release[1], release[2], allow_pickle)
+    kinds = "demo, neurons, RELEASE:SAE_ID, a Neuronpedia id or URL, an SAE's folder, or a file"
+    raise EvokerError(f"No such file or folder: {source}. A source is {kinds}.")
 
 
-def _attach(name: str, checkpoint: Checkpoint, model: Model, site: Site) -> Dictionary:
-    output_site = Site.parse(checkpoint.output_site) if checkpoint.output_site else site
-    encoder, decoder = checkpoint.encoder.to(model.device), checkpoint.decoder.detach()
-    for place, width in {output_site: decoder.shape[1], site: encoder.width}.items():
-        try:
-            actual = _width(model, place)
-        except EvokerError as error:
-            raise EvokerError(f"{name} does not fit {model.name}. {error}") from None
-        if actual != width:
-            raise EvokerError(f"{name} does not fit {model.name}: it is {width} wide, but {place} is {actual} wide.")
-    if not all(x.isfinite().all() for x in (encoder.weight, encoder.bias, decoder) if x is not None):
-        raise EvokerError(f"{name} holds NaN or infinite weights.")
-    return Dictionary(name, model, site, encoder, output_site, decoder, checkpoint.prepend_bos, checkpoint.examples)
+def _read_folder(folder: Path) -> Checkpoint:
+    for name in (saelens.WEIGHTS, sparsify.WEIGHTS, *gemma_scope.FILES):
+        if (folder / name).is_file():
+            return _read_file(folder / name)
+    inner = next((path.parent for path in sorted(folder.glob("*/cfg.json"))), None)
+    names = f"{saelens.WEIGHTS}, {sparsify.WEIGHTS} or {' or '.join(gemma_scope.FILES)}"
+    raise EvokerError(f"{folder} is not an SAE's folder: it has no {names}." + f" Did you mean {inner}?" * bool(inner))
 
 
-def _neurons(model: Model, layer: int, bos: bool) -> Dictionary:
-    site = Site("neurons", layer)
-    encoder = Encoder(None, torch.zeros(_width(model, site), device=model.device))
-    return Dictionary("neurons", model, site, encoder, Site("resid_post", layer), None, bos)
-
-
-def _width(model: Model, site: Site) -> int:
-    return model.read((model.tokens.start,), [site])[0].shape[-1]
+def _read_file(path: Path) -> Checkpoint:
+    if path.name in (saelens.WEIGHTS, sparsify.WEIGHTS):
+        return saelens.read_folder(path.parent) if path.name == saelens.WEIGHTS else sparsify.read(path.parent)
+    arrays = files.read_arrays(path)
+    if len(arrays) == 1:
+        return files.from_directions(*arrays.values())
+    # Only a config says whether b_dec is subtracted, so other files of the same arrays are not taken for Gemma Scope's.
+    if path.suffix == ".npz" or path.name in gemma_scope.FILES:
+        return gemma_scope.read(path, arrays)
+    raise EvokerError(f"{path} holds {len(arrays)} arrays; directions are one array, and an SAE is its folder.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import xxhash
+from numpy.typing import NDArray
 from torch import Tensor
 
 from evoker.errors import EvokerError
@@ -13,6 +14,8 @@ from evoker.model.network import Network
 from evoker.model.sites import Site
 from evoker.model.taps import capture
 from evoker.model.tokens import Ids, Tokens
+
+_INCIDENTAL = ("_name_or_path", "transformers_version")
 
 
 class Model:
@@ -40,10 +43,10 @@ class Model:
         return values
 
     @torch.no_grad()
-    def read(self, ids: Ids, sites: Sequence[Site]) -> list[Tensor]:
-        """Each site's tensor, [tokens, width], from a pass that stops at the last site."""
+    def read(self, ids: Ids | NDArray[Any], sites: Sequence[Site]) -> list[Tensor]:
+        """Each site's tensor, [tokens, width], from a pass over one row or several that stops at the last site."""
         taps = [self.network.tap(site) for site in sites]
-        hidden = capture(lambda: self.network(input_ids=self._row(ids)), taps)
+        hidden = capture(lambda: self.network(input_ids=self._rows(ids)), taps)
         return [self.check_finite(x) for x in hidden]
 
     @torch.no_grad()
@@ -51,7 +54,7 @@ class Model:
         """Each site's tensor and the log-probabilities after each token, from a whole pass."""
         logits: list[Tensor] = []
         taps = [self.network.tap(site) for site in sites]
-        hidden = capture(lambda: logits.append(self.network(input_ids=self._row(ids)).logits[0]), taps, stop=False)
+        hidden = capture(lambda: logits.append(self.network(input_ids=self._rows(ids)).logits[0]), taps, stop=False)
         return [self.check_finite(x) for x in hidden], self.check_finite(logits[0].float().log_softmax(-1))
 
     @cached_property
@@ -61,15 +64,12 @@ class Model:
     def fingerprint(self) -> str:
         """A hash of everything that decides the model's outputs. Not cached: weights can be edited in place."""
         config = self.network.config.to_dict()
-        config = {key: value for key, value in config.items() if key not in ("_name_or_path", "transformers_version")}
+        config = {key: value for key, value in config.items() if key not in _INCIDENTAL}
         digest = xxhash.xxh3_128(repr((sorted(config.items()), self.tokens.start)).encode())
         digest.update(self.tokens.ordinary.data)
-        for weight in self.network.module.parameters():
-            if weight.is_meta:  # offloaded
-                digest.update(self.name.encode())
-            else:
-                digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        for weight in self.network.weights():
+            digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def _row(self, ids: Ids) -> Tensor:
-        return torch.tensor([ids], device=self.device)
+    def _rows(self, ids: Ids | NDArray[Any]) -> Tensor:
+        return torch.atleast_2d(torch.tensor(ids, device=self.device))

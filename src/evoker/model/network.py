@@ -1,6 +1,8 @@
 """The map from site to module."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -46,6 +48,7 @@ class Network:
     def __init__(self, module: Any, attention: str | None = None, dtype: torch.dtype | None = None) -> None:
         shared = {id(buffer): buffer for buffer in module.buffers()}
         shared |= {id(weight): _frozen(weight, dtype) for weight in module.parameters()}
+        shared |= {id(store): store for part in module.modules() if (store := _offloaded(part)) is not None}
         self.module = copy.deepcopy(module, shared).eval()
         self.config = self.module.config.get_text_config()
         if attention:
@@ -53,6 +56,8 @@ class Network:
         self.blocks_path, self.blocks = self._find_blocks()
         self.embedding = self.module.get_input_embeddings()
         self.head = self.module.get_output_embeddings()
+        for table in (self.embedding, self.head):  # searches read these weights themselves
+            _keep_loaded(table)
         self.device: torch.device = self.embedding.weight.device
         self.dtype: torch.dtype = self.embedding.weight.dtype
         self.logit_cap: float | None = getattr(self.config, "final_logit_softcapping", None)
@@ -79,6 +84,36 @@ class Network:
         if site.kind == "mlp_norm":
             return Tap(module, "input", partial(_normalise_like, module))
         return Tap(module, "output" if site.kind in _OUTPUTS else "input")
+
+    def named(self, site: Site) -> Site:
+        """A module path as the kind of site that it is, if it is one. The engine skips more work for those."""
+        if not site.path:
+            return site
+        layer = self.layer_of(site)
+        for candidate in [EMBEDDING] if layer is None else [Site(kind, layer) for kind in HOOKS]:
+            with suppress(EvokerError):
+                if self.tap(candidate) == self.tap(site):
+                    return candidate
+        return site
+
+    @property
+    def has_layer_norm(self) -> bool:
+        """LayerNorm ignores the mean of the residual stream, and RMSNorm does not."""
+        return any(isinstance(part, nn.LayerNorm) for part in self.blocks[0].children())
+
+    def value_bias(self, layer: int) -> Tensor:
+        """The part of attention's z that is the same for every input, the norm's bias included."""
+        if self.config.model_type != "gpt2":
+            raise EvokerError(f"Evoker cannot reproduce fold_value_biases on {self.config.model_type} models.")
+        block: Any = self.blocks[layer]
+        nothing = torch.zeros(1, self.config.hidden_size, dtype=self.dtype, device=self.device)
+        return block.attn.c_attn(block.ln_1(nothing))[0].chunk(3)[2]
+
+    def weights(self) -> Iterator[Tensor]:
+        """Every parameter once, offloaded ones too."""
+        for name, weight in self.module.named_parameters():
+            owner, _, own_name = name.rpartition(".")
+            yield _offloaded(self.module.get_submodule(owner))[own_name] if weight.is_meta else weight
 
     def layer_of(self, site: Site) -> int | None:
         """The block that holds a site, if one does."""
@@ -125,8 +160,8 @@ class Network:
         raise EvokerError(f"{self.config.model_type} models have no known site {site.kind}; give a module path.")
 
     def _family(self) -> dict[str, str]:
-        family = FAMILIES.get(self.config.model_type, {})
-        if family and not getattr(self.config, "use_parallel_residual", True):
+        family = FAMILIES.get(self.config.model_type, {"mlp_in": "mlp"})
+        if "mlp_norm" in family and not getattr(self.config, "use_parallel_residual", True):
             return family | {"resid_mid": family["mlp_norm"]}
         return family
 
@@ -134,6 +169,19 @@ class Network:
 def _child(root: Any, path: str) -> Any:
     found = reduce(lambda parent, name: getattr(parent, name, None), path.split("."), root)
     return found if isinstance(found, nn.Module) else None
+
+
+def _offloaded(module: nn.Module) -> Any:
+    """Where accelerate keeps a module's weights between calls, if `device_map` sent them to the CPU or disk."""
+    hook = getattr(module, "_hf_hook", None)
+    return hook.weights_map if getattr(hook, "offload", False) else None  # type: ignore[union-attr]
+
+
+def _keep_loaded(module: Any) -> None:
+    if (store := _offloaded(module)) is not None:
+        module._hf_hook.offload = False
+        for name, _ in list(module.named_parameters()):
+            setattr(module, name, nn.Parameter(store[name].to(module._hf_hook.execution_device), requires_grad=False))
 
 
 def _frozen(weight: Tensor, dtype: torch.dtype | None) -> Tensor:

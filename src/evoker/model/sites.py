@@ -17,7 +17,7 @@ HOOKS = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
-_KINDS = {hook: kind for kind, hook in HOOKS.items()} | {kind: kind for kind in HOOKS}
+_KINDS = {hook: kind for kind, hook in HOOKS.items()} | {kind: kind for kind in HOOKS} | {"hook_z": "attn_z"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Site:
     @classmethod
     def parse(cls, name: str, layer: int | None = None) -> "Site":
         """Read a kind, a TransformerLens hook name, or a module path with an optional `.input`."""
+        if name in ("embedding", "hook_embed"):
+            return EMBEDDING
         if hook := re.fullmatch(r"blocks\.(\d+)\.(.*hook_.*)", name):
             if hook[2] not in _KINDS:
                 raise EvokerError(f"The site {name} is not supported; the hooks are {', '.join(HOOKS.values())}.")
@@ -43,6 +45,8 @@ class Site:
         return cls(side, path=path) if side in ("input", "output") else cls("output", path=name)
 
     def __str__(self) -> str:
+        if self == EMBEDDING:
+            return "hook_embed"
         return f"{self.path}.{self.kind}" if self.path else f"blocks.{self.layer}.{HOOKS.get(self.kind, self.kind)}"
 
 

@@ -14,7 +14,8 @@ from evoker.errors import EvokerError
 Ids = tuple[int, ...]
 
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
-_BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
+_LETTERS = bytes_to_unicode()
+_BYTES = {letter: byte for byte, letter in _LETTERS.items()}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_CHARACTER = 4  # bytes, and so tokens
 
@@ -36,6 +37,7 @@ class Tokens:
         if start is None:
             raise EvokerError("The tokeniser has neither a BOS nor an EOS token to start prompts with.")
         self.start: int = start
+        self._spelling: dict[int, str] = {}
 
     def encode(self, text: str) -> Ids:
         if _SURROGATE.search(text):  # what Python makes of bytes on a command line that are not UTF-8
@@ -67,13 +69,14 @@ class Tokens:
 
     def spell(self, ids: Sequence[int]) -> list[str]:
         """Each token's own text. Part of a character is written as bytes, like `<0xE2><0x80>`."""
-        if not len(ids):
-            return []
-        # SentencePiece drops the space of a first token, so something must come before.
-        anchor = self.encode("a")
-        skip = len(self.decode(anchor))
-        texts = self.tokenizer.batch_decode([[*anchor, i] for i in ids], clean_up_tokenization_spaces=False)
-        return [self._as_bytes(i) if _BROKEN in text else text[skip:] for i, text in zip(ids, texts, strict=True)]
+        if unseen := list(set(ids) - self._spelling.keys()):
+            self._spelling.update(zip(unseen, self._spell(unseen), strict=True))
+        return [self._spelling[i] for i in ids]
+
+    @staticmethod
+    def byte_letters(text: str) -> str:
+        """Text as a byte-level vocabulary writes it."""
+        return "".join(_LETTERS[byte] for byte in text.encode(errors="replace"))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """The text that each token adds. A character made of several tokens goes to the last of them."""
@@ -85,6 +88,13 @@ class Tokens:
                 pieces[start:stop] = [""] * (stop - start - 1) + [self.decode(ids[start:stop])]
             start = stop or start + 1
         return pieces
+
+    def _spell(self, ids: Sequence[int]) -> list[str]:
+        # SentencePiece drops the space of a first token, so something must come before.
+        anchor = self.encode("a")
+        skip = len(self.decode(anchor))
+        texts = self.tokenizer.batch_decode([[*anchor, i] for i in ids], clean_up_tokenization_spaces=False)
+        return [self._as_bytes(i) if _BROKEN in text else text[skip:] for i, text in zip(ids, texts, strict=True)]
 
     def _character_end(self, ids: Sequence[int], start: int) -> int | None:
         stops = range(start + 2, min(start + 4 * _LONGEST_CHARACTER, len(ids)) + 1)

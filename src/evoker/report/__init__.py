@@ -1,5 +1,6 @@
-"""Pages, terminal views and figures."""
+"""Pages, terminal views, tables and figures."""
 
 from evoker.report.page import write_page
+from evoker.report.tables import export
 
-__all__ = ["write_page"]
+__all__ = ["export", "write_page"]

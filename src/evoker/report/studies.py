@@ -1,45 +1,88 @@
-"""Each study's folder of tables and figures."""
+"""A study's folder: its tables, its figures, a page of both, and the data to make them again."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import io
+import json
+from base64 import b64encode
 from pathlib import Path
+from typing import Any
 
-from evoker.errors import EvokerError
-from evoker.report.tables import write_csv
-from evoker.studies.categories import Labelled, summary, top_tokens
-from evoker.studies.generation import Row, pooled
+from pandas import DataFrame
 
-TABLES = {"table1": ("single", "multi"), "table2": ("single", "logit lens")}
+from evoker.errors import EvokerError, first_line
+from evoker.report.files import writing
+from evoker.report.html import PAGE, render, write_html
+from evoker.report.tables import rows_of, write_csv
+from evoker.results import to_html
+from evoker.studies.study import RUNS, Study
 
-
-def write_generation_study(rows: Sequence[Row], folder: str | Path) -> list[Path]:
-    """The tidy rows, with the paper's Tables 1 and 2 and Figures 2 and 3."""
-    from evoker.report import figures
-
-    with writing(folder) as folder:
-        paths = [write_csv([vars(row) for row in rows], folder / "generation.csv")]
-        paths += [write_csv(pooled(rows, analyses), folder / f"{name}.csv") for name, analyses in TABLES.items()]
-        for name, draw in (("figure2.png", figures.by_layer), ("figure3.png", figures.by_sparsity_and_width)):
-            draw(rows).savefig(folder / name)
-            paths.append(folder / name)
-    return paths
+DATA, FORMAT = "study.json", 1
+_FROM_RUNS = ("compare", "fluency", "consistency", "sample")  # little is lost when these are worked out again
 
 
-def write_categories(labelled: Sequence[Labelled], folder: str | Path) -> list[Path]:
-    """Every token's label, with the paper's Table 3 and Tables 5 to 10."""
-    with writing(folder) as folder:
-        return [
-            write_csv([vars(one) for one in labelled], folder / "categories.csv"),
-            write_csv(summary(labelled), folder / "table3.csv"),
-            write_csv([vars(one) for one in top_tokens(labelled)], folder / "tables5-10.csv"),
-        ]
+def claim(folder: str | Path, name: str) -> Path:
+    """Make sure that a study's files can be written to a folder, and would replace nothing of worth."""
+    with writing(Path(folder, DATA)) as data:
+        if data.exists() and not ((stored := _stored(data.parent)["name"]) == name and name in _FROM_RUNS):
+            raise EvokerError(f"{folder} already has the results of a {stored} study; choose a new folder.")
+        if not data.exists() and any(path.name != RUNS and path.name[0] != "." for path in data.parent.iterdir()):
+            raise EvokerError(f"{folder} has other files; choose a new folder.")
+    return data.parent
 
 
-@contextmanager
-def writing(folder: str | Path) -> Iterator[Path]:
-    path = Path(folder).expanduser()
+def write_study(study: Study, folder: str | Path) -> Path:
+    """Write each table as CSV, each figure as PNG, and a page of them, whose path is returned."""
+    folder, figures = claim(folder, study.name), _figures(study)
+    tables = {name: {"columns": list(table), "data": rows_of(table)} for name, table in study.tables.items()}
+    with writing(folder / DATA) as data:
+        data.write_text(json.dumps({"format": FORMAT, **vars(study), "tables": tables}), encoding="utf-8")
+        for name, table in study.tables.items():
+            write_csv(table, folder / f"{name}.csv")
+        for name, (_, image) in figures.items():
+            (folder / f"{name}.png").write_bytes(image)
+    return write_study_page(study, folder / PAGE, figures)
+
+
+def write_study_page(study: Study, path: str | Path, figures: dict[str, tuple[str, bytes]] | None = None) -> Path:
+    return write_html(path, "study.html", [], **_shown(study, figures or _figures(study)))
+
+
+def load_study(folder: str | Path) -> Study:
+    stored = _stored(Path(folder).expanduser())
+    tables = {name: DataFrame(table["data"], columns=table["columns"]) for name, table in stored["tables"].items()}
+    return Study(stored["name"], stored["title"], tables, stored["captions"], stored["notes"])
+
+
+@to_html.register
+def _in_notebook(study: Study) -> str:
+    return render("notebook.html", **_shown(study, _figures(study)))
+
+
+def _stored(folder: Path) -> dict[str, Any]:
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        yield path
-    except OSError as error:
-        raise EvokerError(f"Cannot write to {path}: {error.strerror}.") from None
+        stored = json.loads((folder / DATA).read_bytes())
+        if stored["format"] > FORMAT:
+            raise EvokerError(f"{folder} was written by a newer Evoker; upgrade to read it.")
+        return {key: stored[key] for key in ("name", "title", "tables", "captions", "notes")}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EvokerError(f"{folder} is not a study's folder: {first_line(error)}") from None
+
+
+def _shown(study: Study, figures: dict[str, tuple[str, bytes]]) -> dict[str, Any]:
+    tables = [
+        (name, caption, list(study.tables[name]), rows_of(study.tables[name]))
+        for name, caption in study.captions.items()
+    ]
+    images = [(caption, b64encode(image).decode()) for caption, image in figures.values()]
+    return {"study": study, "tables": tables, "images": images}
+
+
+def _figures(study: Study) -> dict[str, tuple[str, bytes]]:
+    """Each figure's caption and PNG, by name."""
+    from evoker.report.figures import FIGURES
+
+    figures = {}
+    for name, draw in FIGURES.get(study.name, {}).items():
+        if figure := draw(study):
+            figure.savefig(image := io.BytesIO(), format="png")
+            figures[name] = draw.__doc__ or "", image.getvalue()
+    return figures

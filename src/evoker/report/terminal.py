@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evoker.effects import Effect, Effects, Steering
+from evoker.evidence import Evidence
 from evoker.report import wording
 from evoker.report.wording import lone, visible
 from evoker.runs import Explanation, Scores, Visualization
@@ -38,7 +39,8 @@ def _visualization(result: Visualization) -> RenderableType:
     ]
     return Group(
         Rule(Text(wording.title(result), "bold")),
-        _note(f"{result.source}, {result.model}, {result.site}, {result.method}"),
+        _note(wording.origin(result)),
+        *_explanations(result),
         _heading("What makes it fire"),
         table(["activation", "ratio", "cross-entropy", "<prompt"], rows),
         _note(" ".join(wording.search_notes(result))),
@@ -48,8 +50,16 @@ def _visualization(result: Visualization) -> RenderableType:
 @view.register
 def _explanation(result: Explanation) -> RenderableType:
     anatomy = _anatomy(result.prompts[0], result.anatomy) if result.anatomy else ()
-    examples = _examples(result) if result.examples else ()
-    return Group(_visualization(result), *anatomy, *examples, _effect(result.effect))
+    examples = _examples(result, wording.scale_of(result)) if result.examples or result.corpus else ()
+    lens = [Text("Logit lens: " + "  ".join(lone(one.token) for one in result.lens))] if result.lens else []
+    steered = [Text.assemble("Steered: ", _continued(s, s.steered.text))] if (s := result.steering) else []
+    return Group(_visualization(result), *anatomy, *examples, _effect(result.effect), *lens, *steered)
+
+
+@view.register
+def _evidence(result: Evidence) -> RenderableType:
+    title = Rule(Text(f"Latent {result.latent}", "bold"))
+    return Group(title, *_explanations(result), *_examples(result, result.top or 0))
 
 
 @view.register
@@ -76,7 +86,7 @@ def _scores(result: Scores) -> RenderableType:
 
 @view.register
 def _steering(result: Steering) -> RenderableType:
-    texts = [Text.assemble((visible(result.text), "dim"), visible(c.text)) for c in (result.original, result.steered)]
+    texts = [_continued(result, c.text) for c in (result.original, result.steered)]
     sides = Table(*(Column(name, ratio=1, overflow="fold") for name in ("Original", "Steered")), expand=True)
     sides.add_row(*texts)
     return Group(sides, _note(wording.steering(result)))
@@ -101,9 +111,21 @@ def scan_summary(effects: Effects, token: str | None = None) -> RenderableType:
     )
 
 
+def captioned(caption: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> RenderableType:
+    return Group(_heading(caption), plain_table(columns, rows))
+
+
+def plain_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
+    """Any values, with text to the left and numbers to the right."""
+    headers = ["<" * isinstance(value, str) + visible(name) for name, value in zip(columns, rows[0], strict=True)]
+    return table(headers, ([Text(wording.cell(value)) for value in row] for row in rows))
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     """Columns are right-aligned, except those whose header starts with "<"."""
-    columns = (Column(h.lstrip("<"), justify="left" if h[0] == "<" else "right", overflow="fold") for h in headers)
+    columns = (
+        Column(Text(h.lstrip("<")), justify="left" if h[0] == "<" else "right", overflow="fold") for h in headers
+    )
     result = Table(*columns, box=None, header_style="dim", pad_edge=False)
     for row in rows:
         result.add_row(*row)
@@ -122,16 +144,20 @@ def _anatomy(best: Prompt, anatomy: Anatomy) -> Iterator[RenderableType]:
     yield Text("Likeliest next: " + "  ".join(f"{lone(one.token)} {one.probability:.2f}" for one in best.next_tokens))
 
 
-def _examples(result: Explanation) -> Iterator[RenderableType]:
-    rows: list[list[RenderableType]] = []
-    for example in result.examples:
-        peak = example.values.index(example.peak) if example.values else 0
-        near = slice(max(0, peak - _CONTEXT[0]), peak + _CONTEXT[1] + 1)
-        rows.append(
-            [f"{example.peak:.2f}", _shaded(example.tokens[near], example.values[near], wording.scale_of(result))]
-        )
+def _examples(result: Visualization | Evidence, scale: float) -> Iterator[RenderableType]:
+    nearby = ((example, wording.around_peak(example, *_CONTEXT)) for example in result.examples)
+    rows = [[f"{e.peak:.2f}", _shaded(e.tokens[near], e.values[near], scale)] for e, near in nearby]
     yield _heading("Top dataset examples")
-    yield table(["activation", "<around the peak"], rows)
+    yield from [table(["activation", "<around the peak"], rows)] if rows else []
+    yield _note(wording.frequency(result))
+
+
+def _explanations(result: Visualization | Evidence) -> Iterator[Text]:
+    return (Text(f"Explained as: {visible(text)}") for text in result.explanations[:3])
+
+
+def _continued(result: Steering, continuation: str) -> Text:
+    return Text.assemble((visible(result.text), "dim"), visible(continuation))
 
 
 def _cluster(effect: Effect) -> Text:
@@ -144,8 +170,8 @@ def _prompt(prompt: Prompt, scale: float) -> Text:
 
 def _shaded(tokens: Sequence[str], values: Sequence[float], scale: float) -> Text:
     text = Text()
-    for token, value in zip(tokens, values, strict=True):
-        level = wording.shade(value, scale)
+    for token, parts in wording.characters(tokens):
+        level = wording.shade(max(values[i] for i in parts), scale)
         colour = f"black on rgb(255,{round(235 - 95 * level)},{round(200 - 200 * level)})"
         text.append(visible(token), colour if level > 0.02 else None)
     return text

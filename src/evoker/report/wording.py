@@ -1,8 +1,10 @@
 """Words and marks that the page and the terminal share."""
 
 import unicodedata
+from collections.abc import Iterator, Sequence
 
 from evoker.effects import Effect, Steering
+from evoker.evidence import Evidence, Example
 from evoker.runs import Visualization
 from evoker.search.measure import Prompt
 
@@ -12,6 +14,8 @@ _UNSEEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
 
 def visible(text: str) -> str:
     """Text with its control and invisible characters written out, so that none can act on a terminal or page."""
+    if text.isprintable():
+        return text
     return "".join(
         _MARKS.get(c) or (_escape(c) if c != " " and unicodedata.category(c) in _UNSEEN else c) for c in text
     )
@@ -20,6 +24,26 @@ def visible(text: str) -> str:
 def lone(token: str) -> str:
     """A token by itself, where its spaces would otherwise not show."""
     return visible(token).replace(" ", "\N{OPEN BOX}")
+
+
+def cell(value: object) -> str:
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else visible(str(value))
+
+
+def characters(tokens: Sequence[str]) -> Iterator[tuple[str, range]]:
+    """Each piece of text with the tokens that make it: the first parts of a character have no text of their own."""
+    start = 0
+    for i, token in enumerate(tokens):
+        if token:
+            yield token, range(start, start := i + 1)
+
+
+def around_peak(example: Example, before: int, after: int) -> slice:
+    """It ends on a whole character."""
+    stop = example.peak_at + after + 1
+    while stop < len(example.tokens) and not example.tokens[stop - 1]:
+        stop += 1
+    return slice(max(0, example.peak_at - before), stop)
 
 
 def shade(value: float, scale: float) -> float:
@@ -42,6 +66,19 @@ def title(result: Visualization) -> str:
     if isinstance(result.latent, list):
         return f"Latents {', '.join(map(str, result.latent))} under {result.objective}"
     return f"Latent {result.latent}" + ("" if result.objective == "maximise" else f", {result.objective}")
+
+
+def origin(result: object) -> str:
+    if isinstance(result, Visualization):
+        return f"{result.source} · {result.model} · {result.site} · {result.method}, seed {result.seed}"
+    return conditions(result) if isinstance(result, Effect) else getattr(result, "corpus", None) or ""
+
+
+def frequency(result: Visualization | Evidence) -> str:
+    if not result.examples:
+        return f"It never fired in {result.corpus}." if result.corpus else "There are no examples of it."
+    where = f"From {result.corpus}. " if result.corpus else ""
+    return where + (f"It fires on {100 * result.density:.3g}% of tokens." if result.density is not None else "")
 
 
 def search_notes(result: Visualization) -> list[str]:

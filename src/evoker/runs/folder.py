@@ -81,7 +81,7 @@ class RunWriter:
             line = memoryview(to_json(result) + b"\n")
             while line:
                 line = line[self._file.write(line) :]
-            if self.manifest["command"] != "scan":  # a scan's lines are many, and cheap to make again
+            if self.manifest["command"] in ("visualize", "explain"):  # the others' lines come many at a time
                 os.fsync(self._file.fileno())
         self.finished[key_of(result.latent)] = result
 

@@ -14,6 +14,7 @@ from evoker.settings import Settings
 
 DEFAULT_LENGTH = 10
 MAX_LENGTH = 64
+REMEMBERED = 2**17  # prompts known to be legal or not
 _HOLE = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
@@ -51,7 +52,7 @@ class Frame:
         self.mask = self._allowed_tokens()
         self.banned = torch.from_numpy(np.flatnonzero(~self.mask)).to(dictionary.model.device)
         self.choices = np.flatnonzero(self.mask)
-        self.legal = lru_cache(2**17)(self._legal)
+        self.legal = lru_cache(REMEMBERED)(self._legal)
         self.starts = [self._start_prompt(text) for text in constraints.start]
 
     def whole(self, prompt: Ids) -> Ids:

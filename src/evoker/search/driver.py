@@ -16,7 +16,7 @@ from evoker.model import Site
 from evoker.search.constraints import Frame
 from evoker.search.measure import Prompt, measure
 from evoker.search.method import Method
-from evoker.search.state import NO_PROMPT, Search, Step
+from evoker.search.state import NO_PROMPT, Point, Search, Step
 from evoker.settings import Settings
 
 
@@ -38,6 +38,7 @@ class Found:
     candidates: int
     seconds: float
     interrupted: bool
+    curve: list[Point]
     trajectory: list[Step]
 
 
@@ -52,7 +53,7 @@ class Driver:
 
     def search(self, objectives: Sequence[Objective]) -> Iterator[Found]:
         """Yield each result as its search ends."""
-        self._total = len(objectives)
+        self._ended, self._total = 0, len(objectives)
         for job in schedule(self.engine, map(self._start, objectives), hardware.concurrency(self.engine.model)):
             yield self._finish(job, interrupted=False)
             del self._running[job]
@@ -74,11 +75,12 @@ class Driver:
     def _within_budget(self, search: Search, seconds: Callable[[], float]) -> Steps[None]:
         steps, reply, done = self.method.run(search), None, 0.0
         while True:
+            search.seconds = seconds()
             try:
                 request = steps.send(reply)
             except StopIteration:
                 return
-            search.spent = seconds() / (self.options.seconds or math.inf)
+            search.spent = search.seconds / (self.options.seconds or math.inf)
             if search.done != done:
                 done = search.done
                 self._report()
@@ -99,4 +101,4 @@ class Driver:
             raise EvokerError(NO_PROMPT)
         prompts = sorted((measure(search.objective, self.frame, p) for p in finalists), key=lambda p: -p.objective)
         trajectory = search.trajectory if self.options.trajectory else []
-        return Found(search.objective, prompts, len(search.values), job.seconds, interrupted, trajectory)
+        return Found(search.objective, prompts, search.candidates, job.seconds, interrupted, search.curve(), trajectory)

@@ -32,6 +32,7 @@ class Prompt:
     free: tuple[int, int]  # the start and stop of the searched tokens in `token_ids`
     next_tokens: list[NextToken]
     ratio: float | None = None  # activation over the top dataset example's
+    rank: int | None = None  # among the top 15 examples: 1 beats them all, and 16 none
 
 
 def measure(objective: Objective, frame: Frame, prompt: Ids) -> Prompt:

@@ -1,8 +1,9 @@
 """One search for one objective: what every method works with."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from evoker.model import Ids
 from evoker.search.constraints import Frame
 from evoker.search.fluency import Fluency
 
+MEMORY = 2**15  # prompts; more than most searches score
 NO_PROMPT = "No prompt meets the constraints: every candidate is banned or merges with the fixed text."
 
 
@@ -23,8 +25,35 @@ class Step:
     """The prompts that a method held after one step."""
 
     candidates: int  # scored so far
+    seconds: float
     values: list[float]
     token_ids: list[Ids]
+
+
+class Point(NamedTuple):
+    """The highest value so far, at some time in a search."""
+
+    candidates: int
+    seconds: float
+    best: float
+
+
+class _Values(dict[Ids, float]):
+    """Values that have not been looked at for two `age`s are forgotten, which keeps a long search's memory flat."""
+
+    old: dict[Ids, float] = {}  # noqa: RUF012  (replaced, never changed)
+
+    def __missing__(self, prompt: Ids) -> float:
+        return self.setdefault(prompt, self.old[prompt])
+
+    def __contains__(self, prompt: Any) -> bool:
+        if prompt in self.old:
+            self.setdefault(prompt, self.old[prompt])
+        return super().__contains__(prompt)
+
+    def age(self, kept: Iterable[Ids]) -> None:
+        self.old = {prompt: self[prompt] for prompt in kept} | self
+        self.clear()
 
 
 class Search:
@@ -34,10 +63,12 @@ class Search:
         self.objective, self.frame, self.engine, self.shared = objective, frame, engine, shared
         self.rng = np.random.default_rng([seed, *(latent.index for latent in objective.latents)])
         self.fluency = Fluency(frame)
-        self.values: dict[Ids, float] = {}
+        self.values = _Values()
+        self.candidates = 0
         self.kept: dict[Ids, None] = {}  # every prompt that the method has held, oldest first
         self.trajectory: list[Step] = []
         self.done = 0.0  # the share of the method's steps
+        self.seconds = 0.0  # its share of the time so far
         self.spent = 0.0  # the share of the time limit, if there is one
 
     def score(self, prompts: Iterable[Ids], trace: bool = False) -> Steps[list[Ids]]:
@@ -53,6 +84,7 @@ class Search:
             hidden = [self.engine.model.check_finite(x) for x in reading.hidden]
             values = self.objective(hidden).nan_to_num(-torch.inf, neginf=-torch.inf)
             self.values.update(zip(new, values.tolist(), strict=True))
+            self.candidates += len(new)
             self.fluency.keep_traces(dict(zip(new, reading.traces, strict=True)))
         return prompts
 
@@ -76,5 +108,17 @@ class Search:
         if not prompts and not self.kept:
             raise EvokerError(NO_PROMPT)
         self.kept.update(dict.fromkeys(prompts))
-        self.trajectory.append(Step(len(self.values), [self.values[prompt] for prompt in prompts], prompts))
+        self.trajectory.append(Step(self.candidates, self.seconds, [self.values[p] for p in prompts], prompts))
         self.done = done
+        if len(self.values) > MEMORY:
+            self.values.age(self.kept)
+            self.fluency = Fluency(self.frame, self.fluency.top)
+
+    def curve(self) -> list[Point]:
+        """The steps that raised the best value, and the last."""
+        points: list[Point] = []
+        for step in self.trajectory:
+            best = max(step.values + [point.best for point in points[-1:]], default=-math.inf)
+            if math.isfinite(best) and (not points or best > points[-1].best or step is self.trajectory[-1]):
+                points.append(Point(step.candidates, step.seconds, best))
+        return points

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from evoker.effects import Scanner
+from evoker.effects.lens import has_lens, lens_logits
 from evoker.effects.prompts import VALIDATION
-from evoker.evidence import Evidence, StoredExamples
+from evoker.evidence import Evidence, Examples
 from evoker.latents import Latents
 from evoker.model import Ids
 
@@ -28,7 +29,7 @@ class Verdict:
     observational: float | None
 
 
-def validate(claims: Sequence[Claim], scanner: Scanner, examples: StoredExamples) -> dict[Claim, Verdict]:
+def validate(claims: Sequence[Claim], scanner: Scanner, examples: Examples) -> dict[Claim, Verdict]:
     """Equations 17 and 19, with one intervention a latent however many claims it has."""
     targets: dict[int, list[Ids]] = {}
     for claim in dict.fromkeys(claims):
@@ -44,17 +45,15 @@ def validate(claims: Sequence[Claim], scanner: Scanner, examples: StoredExamples
 def observational_score(evidence: Evidence | None, tokens: Ids) -> float | None:
     """The share of top examples in which one of `tokens` follows the peak. A peak with no next token is skipped."""
     examples = [example for example in evidence.examples if example.peak > 0] if evidence else []
-    following = [token for e in examples for token in e.token_ids[e.values.index(e.peak) + 1 :][:1]][:_EXAMPLES]
+    following = [token for e in examples for token in e.token_ids[e.peak_at + 1 :][:1]][:_EXAMPLES]
     return sum(token in tokens for token in following) / len(following) if following else None
 
 
-@torch.no_grad()
 def logit_lens(latents: Latents) -> list[Claim]:
     """Equation 21: each latent's token by dot product with the unembedding, the largest products first."""
-    source, unembedding = latents.dictionary, latents.dictionary.model.unembedding
-    if source.directions([0]).shape[1] != unembedding.shape[1] or source.output_site.kind in ("attn_z", "neurons"):
-        return []  # the latents are not in the residual stream's basis
+    if not has_lens(latents.dictionary):
+        return []
     chunks = (latents.indices[i : i + 256] for i in range(0, len(latents), 256))
-    best = [(source.directions(chunk).to(unembedding) @ unembedding.T).max(1) for chunk in chunks]
+    best = [lens_logits(latents.dictionary, chunk).max(1) for chunk in chunks]
     values, tokens = torch.cat([b.values for b in best]), torch.cat([b.indices for b in best]).tolist()
     return [Claim(latents.indices[i], (tokens[i],)) for i in values.argsort(descending=True, stable=True).tolist()]

@@ -34,7 +34,7 @@ EFFORTS: dict[str, dict[str, Any]] = {
         "windows": 20,
         "climbers": 4,
         "survivors": 1,
-        "steps": 11,
+        "steps": 13,
         "patience": 2,
         "glances": 44,
         "checks": 7,

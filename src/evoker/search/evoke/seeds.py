@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from evoker import progress
-from evoker.cache import cached
+from evoker.cache import cached_tensor
 from evoker.engine import Engine
 from evoker.engine.sampling import draw, generate
 from evoker.latents import Objective
@@ -40,6 +40,7 @@ def load_seeds(engine: Engine, objective: Objective, count: int) -> Seeds:
     """`count` blocks, which depend on the model alone: not on the latent, the random seed or the cache."""
     key = _RECIPE, ROWS, ROW, engine.model.fingerprint(), engine.dtype, engine.device.type
     head = objective.dictionary.lead
+    cached = partial(cached_tensor, "seeds")
     texts = [cached((key, i), partial(_sample, engine, i, count)) for i in range(count)]
     blocks = []
     for i, text in enumerate(texts):

@@ -1,4 +1,4 @@
-"""The generation paper's figures. No pyplot, so the caller's back end and open figures are left alone."""
+"""The generation paper's Figures 2 and 3."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -7,18 +7,19 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from evoker.effects import THRESHOLD
-from evoker.studies.generation import Row
+from evoker.report.figures import canvas
+from evoker.studies import Study
+from evoker.studies.generation_features import Row
 
 Field = Callable[[Row], Any]
 
 
-def by_layer(rows: Sequence[Row]) -> Figure:
-    """Figure 2: single-token features by layer, across strengths and across thresholds."""
-    single, level, threshold = _single(rows)
-    figure, (left, right) = _panels(2)
+def by_layer(study: Study) -> Figure:
+    """Single-token features by layer, across strengths and across thresholds."""
+    single, level, threshold = _single(study)
+    figure, (left, right) = canvas.panels(2)
     _lines(left, [row for row in single if row.threshold == threshold], _layer, lambda row: f"strength {row.level}")
     _lines(right, [row for row in single if row.level == level], _layer, lambda row: f"threshold {row.threshold:g}")
     left.set(title=f"Threshold {threshold:g}", xlabel="layer", ylabel="generation features")
@@ -26,11 +27,11 @@ def by_layer(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def by_sparsity_and_width(rows: Sequence[Row]) -> Figure:
-    """Figure 3: single-token features by L0, and their count and share by width."""
-    single, level, threshold = _single(rows)
+def by_sparsity_and_width(study: Study) -> Figure:
+    """Single-token features by L0, and their count and share by width."""
+    single, level, threshold = _single(study)
     single = [row for row in single if (row.level, row.threshold) == (level, threshold)]
-    figure, (sparsity, count, share) = _panels(3)
+    figure, (sparsity, count, share) = canvas.panels(3)
     _lines(sparsity, single, lambda row: row.l0, lambda row: f"layer {row.layer}, {_width(row)}")
     _lines(count, single, _layer, _width)
     _lines(share, single, _layer, _width, lambda row: 100 * row.features / row.scanned)
@@ -41,16 +42,12 @@ def by_sparsity_and_width(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def _single(rows: Sequence[Row]) -> tuple[list[Row], str, float]:
+def _single(study: Study) -> tuple[list[Row], str, float]:
     """The single-token rows, their middle strength, and the threshold nearest the paper's."""
+    rows = [Row(*row) for row in study.to_frame().itertuples(index=False)]
     levels = list(dict.fromkeys(row.level for row in rows))
     threshold = min((row.threshold for row in rows), key=lambda value: abs(value - THRESHOLD))
     return [row for row in rows if row.analysis == "single"], levels[len(levels) // 2], threshold
-
-
-def _panels(count: int) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(4.4 * count, 3.6), dpi=130, layout="constrained")
-    return figure, figure.subplots(1, count)
 
 
 def _lines(axes: Axes, rows: Sequence[Row], x: Field, label: Field, y: Field = lambda row: row.features) -> None:
@@ -60,16 +57,15 @@ def _lines(axes: Axes, rows: Sequence[Row], x: Field, label: Field, y: Field = l
     for row in rows:
         lines[f"{row.model}, " * several_models + label(row)][x(row)].append(y(row))
     for name, points in lines.items():
-        axes.plot(sorted(points), [fmean(points[at]) for at in sorted(points)], "o-", label=name.replace("$", r"\$"))
+        axes.plot(sorted(points), [fmean(points[at]) for at in sorted(points)], "o-", label=canvas.label(name))
     if x is _layer:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        canvas.whole_numbers(axes.xaxis)
     axes.set_ylim(bottom=0)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize="small")
+    canvas.legend(axes)
 
 
 def _layer(row: Row) -> int:
-    return row.layer or 0
+    return row.layer
 
 
 def _width(row: Row) -> str:

@@ -6,12 +6,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from typing import Any
+
+from pandas import DataFrame
 
 from evoker import progress
 from evoker.effects import Effect
 from evoker.studies.chat import Chat
+from evoker.studies.study import Study
 
 PUNCTUATION, NUMBERS, UNCATEGORISED = "Punctuation & Symbols", "Numbers & Digits", "Uncategorised"
 _BY_REPLY = {
@@ -47,6 +50,15 @@ class Labelled:
     features: int
     category: str
     labelled_by: str  # "rule", or the chat model's name
+
+
+def categories(effects: Iterable[Effect], chat: Chat, threshold: float | None = None) -> Study:
+    """Every token's label, with the paper's Table 3 and Tables 5 to 10."""
+    labelled, columns = categorise(effects, chat, threshold), [field.name for field in fields(Labelled)]
+    every, top = (DataFrame(map(astuple, rows), columns=columns) for rows in (labelled, top_tokens(labelled)))
+    tables = {"categories": every, "table3": DataFrame(summary(labelled)), "tables5-10": top}
+    captions = {"table3": "Tokens and features in each category.", "tables5-10": "Each category's commonest tokens."}
+    return Study("categories", "Generated tokens", tables, captions, [f"Words are model-labelled by {chat.name}."])
 
 
 def categorise(effects: Iterable[Effect], chat: Chat, threshold: float | None = None) -> list[Labelled]:

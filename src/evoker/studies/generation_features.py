@@ -6,16 +6,23 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from pandas import DataFrame
+
 from evoker.effects import Effects, Scan, Scanner, at_threshold, prompts
-from evoker.effects.intervention import default_strength
-from evoker.engine import Engine
+from evoker.effects.intervention import Vectors
 from evoker.errors import EvokerError
-from evoker.evidence import StoredExamples
+from evoker.evidence import examples_for
 from evoker.latents import Dictionary, Latents
+from evoker.studies.study import Study
 from evoker.studies.validation import Claim, logit_lens, validate
 
 MULTIPLES = (0.5, 1.0, 1.5)  # of the default strength: the paper's 100, 200 and 300 on Gemma 2 2B
 THRESHOLDS = (0.7, 0.8, 0.9)
+_TABLES = {"table1": ("single", "multi"), "table2": ("single", "logit lens")}
+_CAPTIONS = {
+    "table1": "Features for a single token and for a cluster, with their interventional and observational scores.",
+    "table2": "Single-token features beside as many found by the logit lens.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class Row:
     source: str
     model: str
     site: str
-    layer: int | None
+    layer: int
     width: int
     l0: float
     scanned: int
@@ -38,30 +45,28 @@ class Row:
     observed: int  # features with examples behind the observational score
 
 
-def generation_study(
+def generation(
     sources: Latents | Iterable[Latents],
     strengths: Sequence[float] | None = None,
     thresholds: Sequence[float] = THRESHOLDS,
     **settings: Any,
-) -> list[Row]:
-    """A row for each source, strength, threshold and analysis. `settings` are those of `Scan`."""
+) -> Study:
+    """Its tidy table has a row for each source, strength, threshold and analysis. `settings` are `Scan`'s."""
     scan = Scan(**settings)
     if not thresholds or (strengths is not None and not strengths) or scan.strength is not None:
         raise EvokerError("A study takes lists of strengths and thresholds, with at least one of each.")
     for threshold in thresholds:
         at_threshold(threshold)
     each = [sources] if isinstance(sources, Latents) else sources
-    return [row for latents in each for row in _rows(latents, strengths, sorted(set(thresholds)), scan)]
+    rows = [row for latents in each for row in _rows(latents, strengths, sorted(set(thresholds)), scan)]
+    tables = {name: DataFrame(pooled(rows, analyses)) for name, analyses in _TABLES.items()}
+    return Study("generation", "Generation features", {"generation": DataFrame(rows)} | tables, _CAPTIONS)
 
 
 def _rows(latents: Latents, strengths: Sequence[float] | None, thresholds: list[float], scan: Scan) -> Iterator[Row]:
     source = latents.dictionary
-    engine, examples, lens = (
-        Engine(source.model, source.model.network.dtype),
-        StoredExamples(source),
-        logit_lens(latents),
-    )
-    layer = source.model.network.layer_of(source.output_site)
+    scanner, examples, lens = Scanner(source, scan), examples_for(latents), logit_lens(latents)
+    layer = source.model.network.layer_of(source.output_site) or 0
     about = (
         source.name,
         source.model.name,
@@ -71,8 +76,8 @@ def _rows(latents: Latents, strengths: Sequence[float] | None, thresholds: list[
         _l0(source),
         len(latents),
     )
-    for level, strength in _levels(strengths, source, engine).items():
-        scanner = Scanner(source, scan.but(strength=strength), engine)
+    for level, strength in _levels(strengths, scanner.vectors.strength).items():
+        scanner.vectors = Vectors(scan.but(strength=strength), source, scanner.engine)
         effects = Effects(scanner.effects(latents.indices))
         groups = {(t, name): claims for t in thresholds for name, claims in _claims(effects, t, lens).items()}
         verdicts = validate([claim for claims in groups.values() for claim in claims], scanner, examples)
@@ -82,10 +87,9 @@ def _rows(latents: Latents, strengths: Sequence[float] | None, thresholds: list[
             yield Row(*about, level, strength, scanner.vectors.noise, threshold, analysis, len(claims), *scores)
 
 
-def _levels(strengths: Sequence[float] | None, source: Dictionary, engine: Engine) -> dict[str, float]:
+def _levels(strengths: Sequence[float] | None, default: float) -> dict[str, float]:
     if strengths:
         return {f"{strength:g}": strength for strength in strengths}
-    default = default_strength(source, engine)
     return {f"{multiple:g}x": multiple * default for multiple in MULTIPLES}
 
 

@@ -1,0 +1,135 @@
+"""The commands that run the ADAPT paper's experiments."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import evoker
+from evoker.cli.options import Evidencing, Loading, Seed, Set, Spreading, assignments, given, numbers
+from evoker.cli.output import tell
+from evoker.cli.studies import Folder, Sources, conduct
+
+Runs = Annotated[Path, Argument(metavar="FOLDER", help="Of `study compare`, or one that holds runs of `visualize`.")]
+
+
+@dataclass
+class Studying:
+    out: Folder
+    latents: Annotated[str | None, Option(help="Which latents of each source, unless it is SOURCE@LATENTS.")] = None
+    set: Set = None
+    seed: Seed = 0
+
+    def run(self, name: str, sources: list[str], groups: tuple[Loading, Evidencing, Spreading], **own: Any) -> None:
+        loading, evidencing, spreading = groups
+        settings = assignments(self.set) | {"seed": self.seed} | spreading.settings() | given(**own)
+
+        def study() -> Any:
+            chosen = evidencing.for_each(loading.each(sources, self.latents, needed=name != "sample"), len(sources))
+            return getattr(evoker.studies, name)(chosen, out=self.out, **settings)
+
+        conduct(name, self.out, study)
+
+
+def compare(
+    sources: Sources,
+    *,
+    methods: Annotated[
+        str, Option(help="With commas between. Each may have settings, as in gcg:penalty=1, or be FILE.py:CLASS.")
+    ] = "gcg,beast,epo,adapt,evoke",
+    studying: Studying,
+    loading: Loading,
+    evidencing: Evidencing,
+    spreading: Spreading,
+) -> None:
+    """Compare search methods on the same latents: Table 1 and Figures 2-5, and activation against time.
+
+    Example: evoker study compare demo --latents 0-7 --methods gcg,evoke:effort=quick --out comparison
+    """
+    studying.run("compare", sources, (loading, evidencing, spreading), methods=methods)
+
+
+def sample(
+    sources: Sources,
+    *,
+    per_bin: Annotated[int, Option(min=1, help="Latents from each of a source's 27 bins.")] = 3,
+    hardness: Annotated[bool, Option("--hardness", help="Run GCG on the sample, and draw by hardness.")] = False,
+    studying: Studying,
+    loading: Loading,
+    evidencing: Evidencing,
+    spreading: Spreading,
+) -> None:
+    """Measure density, locality and diversity, and draw the stratified, balanced and hardness-weighted samples.
+
+    Example: evoker study sample demo --out samples
+    """
+    studying.run("sample", sources, (loading, evidencing, spreading), per_bin=per_bin, hardness=hardness)
+
+
+def gradients(sources: Sources, *, studying: Studying, loading: Loading, spreading: Spreading) -> None:
+    """Set the gradient estimate against swaps from the model and at random: Figures 6-9.
+
+    Example: evoker study gradients demo --latents 0-3 --set every=10 --out signal
+    """
+    studying.run("gradients", sources, (loading, Evidencing(examples=["none"]), spreading))
+
+
+def consistency(
+    sources: Sources,
+    *,
+    start: Annotated[list[str] | None, Option(help="A start to try. Repeatable. [default: from a pilot run]")] = None,
+    repeats: Annotated[int, Option(help="Runs from each start.")] = 3,
+    studying: Studying,
+    loading: Loading,
+    evidencing: Evidencing,
+    spreading: Spreading,
+) -> None:
+    """Measure how GCG's result varies across starts and seeds: Figures 10-11.
+
+    Example: evoker study consistency demo --latents 0-3 --out starts
+    """
+    studying.run("consistency", sources, (loading, evidencing, spreading), starts=start, repeats=repeats)
+
+
+def fluency(
+    sources: Sources,
+    *,
+    penalties: Annotated[str, Option(help="GCG's weights on cross-entropy.")] = "0,0.3,1,3,9",
+    studying: Studying,
+    loading: Loading,
+    evidencing: Evidencing,
+    spreading: Spreading,
+) -> None:
+    """Run GCG under several fluency penalties: Figure 12.
+
+    Example: evoker study fluency demo --latents 0-3 --out sweep
+    """
+    studying.run("fluency", sources, (loading, evidencing, spreading), penalties=numbers("--penalties", penalties))
+
+
+def rate(
+    folder: Runs,
+    methods: Annotated[str | None, Option(help="Which to include, with commas between. [default: all]")] = None,
+    explanations: Annotated[Path | None, Option(help="A CSV file of latent and explanation.")] = None,
+    page: Annotated[Path | None, Option(help="Where to write the page. [default: FOLDER/rate.html]")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Write a page on which people rate the methods' prompts, blind, and export their ratings.
+
+    Example: evoker study rate comparison
+    """
+    sheet = evoker.studies.rating_sheet(folder, methods or (), explanations, seed)
+    tell(f"Page: {evoker.write_rating_page(sheet, page or folder / 'rate.html')}")
+
+
+def ratings(
+    folder: Runs,
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Exported from the rating page.")],
+    out: Folder,
+) -> None:
+    """Analyse raters' files: agreement, ratings by method, and their relation to activation: Figures 13-15.
+
+    Example: evoker study ratings comparison first.csv second.csv --out rated
+    """
+    conduct("ratings", out, lambda: evoker.studies.ratings(folder, files))

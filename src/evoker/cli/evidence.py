@@ -1,0 +1,57 @@
+"""The commands about published SAEs and dataset examples."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import evoker
+from evoker.cli.options import Column, Corpus, Json, Loading, Out, Some, Source, Tokens, given
+from evoker.cli.output import finish, printer, show, tell, working
+
+
+def examples(
+    source: Source,
+    latents: Some = None,
+    *,
+    corpus: Corpus = None,
+    column: Column = None,
+    split: Annotated[str | None, Option(help="Of a data set on the hub. [default: train]")] = None,
+    tokens: Tokens = None,
+    context: Annotated[int | None, Option(help="Tokens that the model reads at a time. [default: 128]")] = None,
+    top: Annotated[int | None, Option(help="Examples to keep for each latent. [default: 15]")] = None,
+    loading: Loading,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Show latents' top dataset examples and density: in your corpus, or else from beside the SAE or Neuronpedia.
+
+    Other commands take the folder of --out as their --examples.
+
+    Example: evoker examples demo 0-3 --corpus notes.txt --out my-examples
+    """
+    settings = given(column=column, split=split, tokens=tokens, context=context, top=top)
+    with working():
+        results = evoker.examples(
+            loading.latents(source, latents), corpus, out=out, on_result=printer(as_json), **settings
+        )
+    finish(results)
+
+
+def releases(release: Annotated[str | None, Argument(metavar="[RELEASE]")] = None) -> None:
+    """List the published SAEs that load as RELEASE:SAE_ID, or one release's SAEs. It downloads nothing.
+
+    Example: evoker releases gpt2-small-res-jb
+    """
+    from evoker.latents.releases import describe, survey
+    from evoker.report.terminal import plain_table
+
+    if release:
+        for sae_id in describe(release).sites:
+            print(f"{release}:{sae_id}")
+        return
+    found = survey()
+    rows = [
+        [r.name, r.model, f"refused: {r.refusal}" if r.refusal else " ".join(r.kinds) + "*" * r.pickled] for r in found
+    ]
+    show(plain_table(["release", "model", "sites"], rows))
+    tell(f"{sum(not one.refusal for one in found)} of {len(found)} releases load; those with * need --allow-pickle.")

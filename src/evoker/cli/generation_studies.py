@@ -1,0 +1,64 @@
+"""The commands that run the generation paper's experiments."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import evoker
+from evoker.cli.options import Evidencing, Loading, Noise, Prompts, Samples, Seed, given, numbers
+from evoker.cli.studies import Folder, Sources, conduct
+from evoker.errors import EvokerError
+
+
+def generation(
+    sources: Sources,
+    *,
+    out: Folder,
+    latents: Annotated[str | None, Option(help="Which latents of each source. [default: all]")] = None,
+    strengths: Annotated[
+        str | None, Option(help="Such as 100,200,300. [default: 0.5, 1 and 1.5 times the usual]")
+    ] = None,
+    thresholds: Annotated[str, Option()] = "0.7,0.8,0.9",
+    noise: Noise = None,
+    prompts: Prompts = None,
+    samples: Samples = None,
+    seed: Seed = 0,
+    loading: Loading,
+    evidencing: Evidencing,
+) -> None:
+    """Count and validate generation features, beside the logit lens: Tables 1-2 and Figures 2-3.
+
+    Example: evoker study generation demo --latents 0-63 --strengths 200 --noise 1 --out features
+    """
+    levels, cuts = numbers("--strengths", strengths), numbers("--thresholds", thresholds) or []
+    settings = given(noise=noise, prompts=prompts, samples=samples, seed=seed)
+    chosen = evidencing.for_each(loading.each(sources, latents), len(sources))
+    conduct("generation", out, lambda: evoker.studies.generation(chosen, levels, cuts, **settings))
+
+
+def categories(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders made by `evoker scan --out`.")],
+    chat: Annotated[str, Option(help="The chat model: a hub id or folder, or its name at the endpoint.")],
+    out: Folder,
+    endpoint: Annotated[str | None, Option(help="An OpenAI-compatible base URL; its key is EVOKER_API_KEY.")] = None,
+    threshold: Annotated[float, Option(min=0, max=1, help="The effect that makes a generation feature.")] = 0.8,
+) -> None:
+    """Sort the tokens of generation features into the paper's six categories: Tables 3 and 5-10.
+
+    Example: evoker study categories my-scan --chat Qwen/Qwen2.5-7B-Instruct --out kinds
+    """
+    effects, studies = [effect for run in runs for effect in _scan_results(run)], evoker.studies
+
+    def study() -> Any:
+        labeller = studies.EndpointChat(endpoint, chat) if endpoint else studies.LocalChat(chat)
+        return studies.categories(effects, labeller, threshold)
+
+    conduct("categories", out, study)
+
+
+def _scan_results(folder: Path) -> Any:
+    run = evoker.load_run(folder)
+    if run.manifest["command"] != "scan":
+        raise EvokerError(f"{folder} holds a run of {run.manifest['command']}, not a scan.")
+    return run.results

@@ -1,0 +1,130 @@
+"""Examples, density and explanations from Neuronpedia."""
+
+import logging
+import os
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from evoker.cache import cached
+from evoker.errors import EvokerError
+from evoker.evidence.examples import TOP, Evidence, Example, Examples, replay
+from evoker.latents import Dictionary, Latent
+from evoker.web import NotFound, Service
+
+URL_VARIABLE, KEY_VARIABLE = "NEURONPEDIA_URL", "NEURONPEDIA_API_KEY"
+_AGREEMENT = 0.9  # cosine of their activations with ours. It ignores scale: theirs may include the decoder's norm
+# Dashboards decode these few of a byte-level vocabulary's letters, and leave the rest as they are.
+_DECODED = " \n\t\u2014\u2013\u201c\u201d\u2018\u2019"
+log = logging.getLogger("evoker")
+
+
+class _Row(BaseModel, allow_inf_nan=False):
+    tokens: list[str]
+    values: list[float]
+
+
+class _Explanation(BaseModel):
+    description: str | None = None
+
+
+class _Dashboard(BaseModel):
+    dataset: str | None = None
+    num_prompts: int | None = None
+    num_tokens_in_prompt: int | None = None
+
+
+class _Feature(BaseModel):
+    """The fields that we use, which are all that is cached."""
+
+    index: int
+    frac_nonzero: float | None = None
+    activations: list[_Row] | None = None
+    explanations: list[_Explanation] | None = None
+    source: _Dashboard | None = None
+
+
+class Neuronpedia(Examples):
+    """If it cannot be reached, that is an error when `required`, and otherwise one warning."""
+
+    def __init__(self, source: Dictionary, required: bool) -> None:
+        super().__init__(source)
+        self._required, self._problem = required, ""
+        self._url = os.environ.get(URL_VARIABLE, "").rstrip("/") or "https://www.neuronpedia.org"
+        self._service = Service("Neuronpedia", KEY_VARIABLE, "x-api-key")
+        self._said: set[str] = set()
+
+    def stored(self, index: int) -> Evidence | None:
+        if (feature := self._feature(index)) is None:
+            return None
+        rows = sorted(feature.activations or [], key=lambda row: -max(row.values, default=0))
+        distinct = {tuple(row.tokens): row for row in rows}  # a text recurs for each of its strong tokens
+        examples = list(islice(filter(None, map(self._example, distinct.values())), TOP))
+        explanations = list(dict.fromkeys(filter(None, (one.description for one in feature.explanations or []))))
+        return Evidence(index, [], feature.frac_nonzero or None, _corpus(feature), explanations).having(examples)
+
+    def rescored(self, index: int) -> Evidence | None:
+        if (evidence := self.stored(index)) is None or not evidence.examples:
+            return evidence
+        replayed = replay(Latent(self.source, index), evidence.examples)
+        theirs, ours = (np.concatenate([e.values for e in side]).clip(min=0) for side in (evidence.examples, replayed))
+        if theirs @ ours <= _AGREEMENT * np.linalg.norm(theirs) * np.linalg.norm(ours):
+            self._say(f"{self.source.model.name} does not reproduce Neuronpedia's examples of some latents.")
+            return None
+        return evidence.having(self.spelled(replayed))
+
+    def _feature(self, index: int) -> _Feature | None:
+        url = f"{self._url}/api/feature/{self.source.neuronpedia}/{index}"
+        try:
+            return _Feature.model_validate_json(cached("neuronpedia", url, lambda: self._fetch(url, index)))
+        except NotFound:
+            self._say(f"Neuronpedia has no record of some latents of {self.source.neuronpedia}.")
+        except EvokerError as error:
+            if self._required:
+                raise
+            self._problem = str(error)
+            self._say(self._problem)
+        return None
+
+    def _fetch(self, url: str, index: int) -> bytes:
+        if self._problem:  # waiting for it again for each latent would take longer than their searches
+            raise EvokerError(self._problem)
+        try:
+            feature = _Feature.model_validate_json(self._service.request("GET", url).content)
+        except ValidationError:
+            raise EvokerError("Neuronpedia's answer is not a feature record.") from None
+        if feature.index != index:
+            raise EvokerError("Neuronpedia answered with another latent's record.")
+        return feature.model_dump_json().encode()
+
+    def _example(self, row: _Row) -> Example | None:
+        """Token by token, since the joined text may tokenise differently. A row lacks its position 0."""
+        ids = [token for name in row.tokens if (token := self._token_id(name)) is not None]
+        if not ids or not len(ids) == len(row.tokens) == len(row.values) or len(ids) >= self.source.model.window:
+            return None
+        lead = self.source.lead[len(self.source.start) :]
+        return Example([*lead, *ids], [0.0] * len(lead) + row.values)
+
+    def _token_id(self, name: str) -> int | None:
+        tokens = self.source.model.tokens
+        half = "".join(tokens.byte_letters(c) if c in _DECODED else c for c in name)
+        spellings = name, half, name.replace(" ", "\N{LOWER ONE EIGHTH BLOCK}"), tokens.byte_letters(name)
+        return next((self._vocabulary[one] for one in spellings if one in self._vocabulary), None)
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        tokens = self.source.model.tokens
+        return {name: i for name, i in tokens.tokenizer.get_vocab().items() if i < tokens.rows}
+
+    def _say(self, problem: str) -> None:
+        if problem not in self._said:
+            self._said.add(problem)
+            log.warning("%s Going on without those examples and ratios.", problem)
+
+
+def _corpus(feature: _Feature) -> str:
+    about = feature.source or _Dashboard()
+    size = (about.num_prompts or 0) * (about.num_tokens_in_prompt or 0)
+    return f"{f'{size:,} tokens' if size else 'an unrecorded amount'} of {about.dataset or 'text'}, via Neuronpedia"

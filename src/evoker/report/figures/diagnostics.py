@@ -1,0 +1,56 @@
+"""The ADAPT paper's Figures 6 to 12, and the traits of latents."""
+
+from itertools import combinations
+
+from matplotlib.figure import Figure
+
+from evoker.report.figures.canvas import boxes, label, legend, panels
+from evoker.studies import Study
+from evoker.studies.sampling import TRAITS
+from evoker.studies.searching import KEY
+
+
+def gradient_ranks(study: Study) -> Figure:
+    """Improvements, and their sum, by the swapped-in token's gradient rank."""
+    figure, all_axes = panels(6)
+    for column, (proposal, own) in enumerate(study.tables["bins"].groupby("proposal", sort=False)):
+        for axes, measure in zip(all_axes[column::3], ("improvements", "mass"), strict=True):
+            axes.stairs(own[measure], [0, *own["to_rank"]], fill=True)
+            axes.set(title=f"{proposal} swaps", xlabel="gradient rank", ylabel=measure)
+    return figure
+
+
+def starts(study: Study) -> Figure:
+    """The range of final ratios from the same start, and each latent's results from the first start and the last."""
+    figure, (ranges, *versus) = panels(3)
+    table, (first, last) = study.tables["by_latent"], study.tables["summary"]["start"].iloc[[0, -1]]
+    boxes(ranges, table, "start", "range")
+    ranges.set(ylabel="range of final ratios")
+    for axes, measure in zip(versus, ("mean", "max"), strict=True):
+        wide = table.pivot(index=KEY, columns="start", values=measure)
+        axes.scatter(wide[last], wide[first], s=14)
+        axes.axline((0, 0), slope=1, color="grey", linewidth=0.8, linestyle="--")
+        axes.set(title=f"{measure} ratio over repeats", xlabel=label(last), ylabel=label(first))
+    return figure
+
+
+def penalties(study: Study) -> Figure:
+    """Activation ratio and cross-entropy under each fluency weight."""
+    figure, all_axes = panels(2)
+    for axes, measure in zip(all_axes, ("ratio", "cross_entropy"), strict=True):
+        boxes(axes, study.to_frame().dropna(subset="ratio"), "penalty", measure)
+        axes.set(ylabel=measure.replace("_", "-"))
+    return figure
+
+
+def traits(study: Study) -> Figure:
+    """Density, locality and diversity of the latents, with the stratified sample marked."""
+    figure, all_axes = panels(3)
+    table = study.to_frame().dropna(subset=TRAITS)
+    drawn = table[table["stratified"]]
+    for axes, (x, y) in zip(all_axes, combinations(TRAITS, 2), strict=True):
+        axes.scatter(table[x], table[y], s=8, color="#bbbbbb", label="all")
+        axes.scatter(drawn[x], drawn[y], s=12, label="sample")
+        axes.set(xlabel=x, ylabel=y, xscale="log" if x == "density" else "linear")
+    legend(all_axes[0])
+    return figure

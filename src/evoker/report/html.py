@@ -1,0 +1,38 @@
+"""Templates as self-contained pages. A page may run its own scripts and nothing else, and can fetch nothing."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from evoker.report import marks, wording
+from evoker.report.files import writing
+
+PAGE = "report.html"
+
+
+def write_html(path: str | Path, template: str, scripts: Sequence[str], **values: Any) -> Path:
+    script = "".join(files("evoker.report").joinpath("templates", name).read_text("utf-8") for name in scripts)
+    page = render(template, script=script, digest=b64encode(sha256(script.encode()).digest()).decode(), **values)
+    with writing(path) as path:
+        path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return path
+
+
+def render(template: str, **values: Any) -> str:
+    return environment().get_template(template).render(values)
+
+
+@cache
+def environment() -> Environment:
+    loader = PackageLoader("evoker.report")
+    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    made.globals |= {"words": wording, "marks": marks}
+    made.filters |= {"visible": wording.visible, "lone": wording.lone, "cell": wording.cell}
+    made.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return made

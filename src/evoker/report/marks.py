@@ -1,0 +1,50 @@
+"""The marks that a page has very many of, made here because a template's loops are several times slower."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from markupsafe import Markup, escape
+
+from evoker.evidence import Example
+from evoker.report.wording import around_peak, characters, lone, shade, visible
+from evoker.search.state import Point
+
+_CONTEXT = 24, 6  # tokens shown before and after an example's peak
+
+
+def shaded(tokens: Sequence[str], values: Sequence[float], scale: float, free: Sequence[int] | None = None) -> Markup:
+    """One run of text, so that right-to-left words keep their order and letters their joins across tokens."""
+    spans = (
+        _span(text, tuple(values[i] for i in parts), scale, bool(free and not free[0] <= parts[-1] < free[1]))
+        for text, parts in characters(tokens)
+    )
+    return Markup(f'<bdi class="text" dir="ltr">{"".join(spans)}</bdi>')
+
+
+def excerpt(example: Example, scale: float) -> Markup:
+    near = around_peak(example, *_CONTEXT)
+    return "…" * bool(example.start or near.start) + shaded(example.tokens[near], example.values[near], scale)
+
+
+def curve(points: Sequence[Point], top: float | None) -> dict[str, str | float | None]:
+    """A step line through the points in a box of 100 by 100, and the top example's height in it."""
+    values = [point.best for point in points] + ([top] if top else [])
+    low, span = min(0.0, *values), max(0.0, *values) - min(0.0, *values) or 1.0
+
+    def height(value: float) -> float:
+        return round(98 - 96 * (value - low) / span, 1)
+
+    steps = "".join(f"H{100 * p.candidates / (points[-1].candidates or 1):.1f}V{height(p.best)}" for p in points)
+    return {"path": f"M0 98{steps}", "top": height(top) if top else None}
+
+
+def _span(text: str, values: tuple[float, ...], scale: float, is_fixed: bool) -> str:
+    name, shown = _escaped(text)
+    level = shade(max(values), scale)
+    style = f' style="--shade:{level:.2f}"' * (level > 0) + ' class="fixed"' * is_fixed
+    return f'<span{style} title="{name}: {", ".join(f"{value:.3f}" for value in values)}">{shown}</span>'
+
+
+@lru_cache(2**16)
+def _escaped(token: str) -> tuple[str, str]:
+    return str(escape(lone(token))), str(escape(visible(token) if token.strip(" ") else lone(token)))

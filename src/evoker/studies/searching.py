@@ -1,0 +1,99 @@
+"""The searches behind a study: several methods on the latents of several sources, each resumable."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evoker import progress
+from evoker.engine import Engine, Read, ask, complete
+from evoker.errors import EvokerError
+from evoker.evidence import examples_for
+from evoker.latents import Latent, Latents, maximise
+from evoker.runs import Spread, Visualization, collect
+from evoker.runs.searches import Visualizing
+from evoker.search import Frame, Method
+from evoker.studies.study import RUNS
+
+Sources = Latents | Iterable[Latents]
+Methods = str | Method | Iterable[str | Method] | Mapping[str, str | Method]
+
+KEY = ["source", "layer", "latent"]  # the columns that name a latent
+
+
+@dataclass(frozen=True)
+class Searched:
+    method: str  # its label
+    latent: Latent
+    frame: Frame
+    result: Visualization
+
+
+def each(sources: Sources) -> list[Latents]:
+    given = [sources] if isinstance(sources, Latents) else list(sources)
+    if not given or not all(isinstance(latents, Latents) and len(latents) for latents in given):
+        raise EvokerError("A study takes latents, such as evoker.load('demo')[:8], or a list of them for each source.")
+    keys = [tuple(key_of(latent).values()) for latents in given for latent in latents]
+    if len(set(keys)) < len(keys):
+        raise EvokerError("Two of the sources have the same name, layer and latent; give each once.")
+    return given
+
+
+def with_examples(sources: Sources) -> list[Latents]:
+    """For studies that are measured against dataset examples."""
+    for latents in (given := each(sources)):
+        examples_for(latents, required=True).stored(latents.indices[0])
+    return given
+
+
+def key_of(latent: Latent) -> dict[str, Any]:
+    source = latent.dictionary
+    return dict(zip(KEY, (source.name, source.model.network.layer_of(source.site) or 0, latent.index), strict=True))
+
+
+def labelled(methods: Methods) -> dict[str, str | Method]:
+    if isinstance(methods, Mapping):
+        return dict(methods)
+    listed = methods.split(",") if isinstance(methods, str) else [methods] if isinstance(methods, Method) else methods
+    pairs = [(one.name, one) if isinstance(one, Method) else (one.strip(), one) for one in listed]
+    if not pairs or len(dict(pairs)) < len(pairs):
+        raise EvokerError("Give one or more methods, each once. To label them yourself, pass a dict.")
+    return dict(pairs)
+
+
+def search(sources: list[Latents], methods: Methods, out: str | Path | None, **settings: Any) -> list[Searched]:
+    """With `out`, each source and method has a run folder in it. `settings` go to every method."""
+    spread, named = Spread.take(settings), labelled(methods).items()
+    works = [(label, Visualizing(list(map(maximise, one)), m, settings)) for one in sources for label, m in named]
+    found = []
+    for done, (label, work) in enumerate(works):
+        progress.report("Study", done, len(works))
+        found += _run(label, work, out, spread)
+        vars(work).pop("driver", None)  # with its engine and seeds
+    progress.report("Study", len(works), len(works))
+    return found
+
+
+def slot_activations(searched: Iterable[Searched]) -> Iterator[NDArray[np.float32]]:
+    """For each GCG search, its true activations, [steps, slots]. A trajectory has only pre-activations."""
+    engine = None
+    for one in searched:
+        source, steps = one.latent.dictionary, one.result.trajectory
+        engine = engine if engine and engine.model is source.model else Engine(source.model, source.model.network.dtype)
+        prompts = [one.frame.whole(prompt) for step in steps[1:] or steps for prompt in step.token_ids]
+        (hidden,) = complete(engine, ask(Read(prompts, (source.site,)))).hidden
+        yield one.latent.activation(hidden).view(-1, len(steps[0].token_ids)).cpu().numpy()
+
+
+def _run(label: str, work: Visualizing, out: str | Path | None, spread: Spread) -> list[Searched]:
+    folder = out and Path(out, RUNS, f"{work.source.site}-{work.source.fingerprint()[:8]}", quote(label, safe="="))
+    results = collect(work, folder, spread=spread)
+    if results.interrupted:
+        raise KeyboardInterrupt
+    # Resumed results may have been set beside other examples.
+    pairs = zip(work.objectives, map(work.finish, results) if out else results, strict=True)
+    return [Searched(label, objective.latents[0], work.frame, result) for objective, result in pairs]
