@@ -80,8 +80,9 @@ class Scanner:
     def _average(self, indices: Sequence[int], hidden: Tensor, stream: int) -> Tensor:
         """The effects of the first few latents only: logits are by far the largest tensor."""
         count = max(1, self.engine.budget // (3 * hidden.shape[1]))
-        probabilities = self.engine.head.probabilities(hidden[:count])
-        return self._sampled(indices[:count], probabilities, stream) if self.settings.samples else probabilities.mean(1)
+        if self.settings.samples:
+            return self._sampled(indices[:count], self.engine.head.probabilities(hidden[:count]), stream)
+        return self.engine.head.mean_probabilities(hidden[:count])
 
     def _sampled(self, chunk: Sequence[int], probabilities: Tensor, stream: int) -> Tensor:
         """Equation 13: each token's share of the samples."""

@@ -1,5 +1,6 @@
 """Attention over a prefix tree packed into one row, as a transformers attention function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,30 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from evoker.engine.batches import Batch
+from evoker.engine.batches import Batch, Ints
+from evoker.engine.fusion import Compiled
 
 NAME = "evoker_prefix_tree"
+_TILE = 32
+
+
+def lay_out(batch: Batch, rounded: Callable[[int], int] | None = None) -> tuple[Ints, Ints, Ints]:
+    """The arrays of `Tiles`. With `rounded`, the counts of tiles and keys are padded up to what it gives."""
+    count, depth = len(batch.position), batch.ids.shape[1]
+    size = max(_TILE, depth) if rounded else min(count, max(_TILE, depth))
+    tiles = (rounded or int)(-(-count // size))
+    queries = np.arange(tiles * size).reshape(-1, size).clip(max=count - 1)  # [tiles, size]
+    back = batch.position[queries][..., None] - np.arange(depth)  # [tiles, size, depth]
+    tile, query, column = (back >= 0).nonzero()
+    seen = batch.nodes[batch.owner[queries[tile, query]], column]
+    # Number each tile's distinct keys from 0.
+    pairs, slot = np.unique(tile * count + seen, return_inverse=True)
+    slot -= np.searchsorted(pairs, np.arange(tiles) * count)[tile]
+    keys = np.zeros((tiles, size * (slot.max() // size + 1) if rounded else slot.max() + 1), np.int64)
+    keys[tile, slot] = seen
+    distance = np.full((*queries.shape, keys.shape[1]), -1)
+    distance[tile, query, slot] = back[tile, query, column]
+    return queries, keys, distance
 
 
 class Tiles:
@@ -19,27 +41,14 @@ class Tiles:
     Neighbours share most of their ancestors, so attention is one small dense problem a tile.
     """
 
-    def __init__(self, batch: Batch, device: torch.device) -> None:
-        count, depth = len(batch.position), batch.ids.shape[1]
-        size = min(count, max(32, depth))
-        queries = np.arange(-(-count // size) * size).reshape(-1, size).clip(max=count - 1)  # [tiles, size]
-        back = batch.position[queries][..., None] - np.arange(depth)  # [tiles, size, depth]
-        tile, query, column = (back >= 0).nonzero()
-        seen = batch.nodes[batch.owner[queries[tile, query]], column]
-        # Number each tile's distinct keys from 0.
-        pairs, slot = np.unique(tile * count + seen, return_inverse=True)
-        slot -= np.searchsorted(pairs, np.arange(len(queries)) * count)[tile]
-        keys = np.zeros((len(queries), slot.max() + 1), np.int64)
-        keys[tile, slot] = seen
-        distance = np.full((*queries.shape, keys.shape[1]), -1)
-        distance[tile, query, slot] = back[tile, query, column]
-        self.queries, self.keys, self.distance = (torch.from_numpy(x).to(device) for x in (queries, keys, distance))
+    def __init__(self, queries: Tensor, keys: Tensor, distance: Tensor) -> None:
+        self.queries, self.keys, self.distance = queries, keys, distance
         self._masks: dict[int | None, Tensor] = {}
 
     def mask(self, window: int | None, like: Tensor) -> Tensor:
         if window not in self._masks:
             hidden = (self.distance < 0) | (self.distance >= (window or 2**31))
-            self._masks[window] = torch.where(hidden, -torch.inf, 0.0)[:, None].to(like.dtype)
+            self._masks[window] = torch.zeros_like(hidden, dtype=like.dtype).masked_fill_(hidden, -torch.inf)[:, None]
         return self._masks[window].to(like.device)
 
 
@@ -49,6 +58,7 @@ def _gather(x: Tensor, index: Tensor) -> Tensor:
     return rows.unflatten(0, index.shape).transpose(1, 2)
 
 
+@Compiled
 def _capped_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scaling: float, cap: float) -> Tensor:
     grouped = q.unflatten(1, (k.shape[1], -1))  # [tiles, key heads, group, size, width]
     scores = (grouped @ k[:, :, None].mT * (scaling / cap)).tanh() * cap + mask[:, None]

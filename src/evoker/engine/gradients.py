@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from evoker.engine.batches import Batch
+from evoker.engine.matmul import linear
 from evoker.engine.passes import Engine
 from evoker.engine.requests import Request, ban, joined, spans
 from evoker.latents import Objective
@@ -65,7 +66,7 @@ class Rank(Request):
 
     def _top(self, engine: Engine, gradients: Tensor) -> torch.return_types.topk:
         table = engine.network.embedding.weight  # Gemma scales it by a constant, which changes no rank
-        scores = (gradients.to(table) @ table.T).float()
+        scores = linear(gradients.to(table), table).float()
         if self.unit:
             mean, scale = engine.unit_scales
             scores.sub_((gradients.float() @ mean)[:, None]).mul_(scale)

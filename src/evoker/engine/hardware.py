@@ -3,6 +3,7 @@
 import torch
 
 from evoker.model import Model
+from evoker.model.network import FAMILIES
 
 GPU_SEARCHES = 32
 
@@ -31,6 +32,14 @@ def token_budget(model: Model) -> int:
 def concurrency(model: Model) -> int:
     """Searches run side by side."""
     return GPU_SEARCHES if model.device.type == "cuda" else 16
+
+
+def suits_graphs(model: Model) -> bool:
+    """Other families may wait for the device inside a pass, which a graph cannot record."""
+    config = model.network.config
+    rope = getattr(config, "rope_parameters", None) or {}
+    is_static = config.model_type in FAMILIES and rope.get("rope_type") not in ("dynamic", "longrope")
+    return model.device.type == "cuda" and is_static and not _is_spread_or_quantised(model)
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from evoker.engine.fusion import Compiled
+from evoker.engine.matmul import linear
 from evoker.model.network import Network
 
 _COMMON = 2048  # tokens that stand in for the vocabulary in a bound
@@ -19,12 +21,14 @@ class Head:
         self._mass = torch.zeros(len(self.weight), device=self.weight.device)
 
     def logits(self, hidden: Tensor, tokens: Tensor | slice = slice(None)) -> Tensor:
-        bias = None if self.bias is None else self.bias[tokens]
-        return self._finish(F.linear(hidden.to(self.weight), self.weight[tokens], bias))
+        return self._finish(self._raw(hidden, tokens))
 
     def probabilities(self, hidden: Tensor) -> Tensor:
-        logits = self.logits(hidden)
-        return torch.softmax(logits, -1, out=logits)
+        return self.logits(hidden).softmax(-1)
+
+    def mean_probabilities(self, hidden: Tensor) -> Tensor:
+        """[latents, prompts, width] -> [latents, vocabulary]"""
+        return _mean_softmax(self._raw(hidden, slice(None)), self.scale, self.cap)
 
     def chosen_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """Logits of each row's own few tokens: [rows, width], [rows, k] -> [rows, k]."""
@@ -42,8 +46,21 @@ class Head:
         partial = self.logits(hidden, common).logsumexp(-1)
         return (partial - self.chosen_logits(hidden, targets[:, None])[:, 0]).relu()
 
+    def _raw(self, hidden: Tensor, tokens: Tensor | slice) -> Tensor:
+        return linear(hidden.to(self.weight), self.weight[tokens], None if self.bias is None else self.bias[tokens])
+
     def _finish(self, raw: Tensor) -> Tensor:
-        logits = raw.float()
-        if self.scale != 1:
-            logits.mul_(self.scale)
-        return logits.div_(self.cap).tanh_().mul_(self.cap) if self.cap else logits
+        return _shaped(raw, self.scale, self.cap)
+
+
+def _shaped(raw: Tensor, scale: float, cap: float | None) -> Tensor:
+    logits = raw.float()
+    if cap:
+        return logits.mul_(scale / cap).tanh_().mul_(cap)
+    return logits if scale == 1 else logits.mul_(scale)
+
+
+@Compiled
+def _mean_softmax(raw: Tensor, scale: float, cap: float | None) -> Tensor:
+    logits = _shaped(raw, scale, cap)
+    return (torch.softmax(logits, -1, out=logits) if logits.is_cpu else logits.softmax(-1)).mean(1)

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers.activations import NewGELUActivation
 
-from evoker.engine import attention, hardware
-from evoker.engine.batches import Batch, padded_batches, tree_batches
+from evoker.engine import attention, fusion, hardware, matmul
+from evoker.engine.batches import Batch, Ints, padded_batches, tree_batches
+from evoker.engine.graphs import NODES, Graphs, bucket
 from evoker.engine.head import Head
 from evoker.errors import EvokerError
 from evoker.model import FINAL, Ids, Model, Site
@@ -41,11 +41,13 @@ class Engine:
         self.network = Network(model.network.module, dtype=self.dtype if casts else None)
         if casts:
             self.network.centre_head(model.network.head.weight)
-        _fuse_gelu(self.network.module)
+        fusion.fuse(self.network.module)
+        matmul.route_linears(self.network.blocks)
         self.head = Head(self.network)
         self.shares = share and self._try_sharing()
         if not self.shares:
             self.network.config._attn_implementation = "eager"
+        self.graphs = Graphs() if self.shares and hardware.suits_graphs(model) else None
 
     @cached_property
     def unit_scales(self) -> tuple[Tensor, Tensor]:
@@ -64,9 +66,18 @@ class Engine:
 
     def run(self, batch: Batch, sites: Sequence[Site], resume: Resume | None = None) -> list[Tensor]:
         """Each site's tensor, [nodes, width]. Stops at the last site."""
-        inputs, taps = self._inputs(batch), [self.network.tap(site) for site in sites]
-        with self._resuming(resume) if resume and self.shares else nullcontext():
-            return [x.to(self.device) for x in capture(lambda: self.network(**inputs), taps)]
+        if not self.shares:
+            return self._pass(sites, input_ids=self.tensor(batch.ids))
+        return self._tree_pass([self.tensor(x) for x in (*_row(batch), *attention.lay_out(batch))], sites, resume)
+
+    def read(
+        self, batch: Batch, sites: Sequence[Site], resume: Resume | None = None, at_last: Sequence[Site] = ()
+    ) -> list[Tensor]:
+        """`run`, where nothing is edited and no gradient taken. The sites `at_last` matter only at last tokens."""
+        if self.graphs and self.graphs.works and len(batch.position) <= NODES:
+            return self._replayed(self.graphs, batch, sites, resume)
+        with self.only_last_tokens(batch, at_last) if at_last else nullcontext():
+            return self.run(batch, sites, resume)
 
     def last_layer(self, sites: Sequence[Site]) -> int:
         """The deepest block that has to run for `sites`."""
@@ -100,14 +111,27 @@ class Engine:
                     raise EvokerError(f"{self.device} is out of memory even for one prompt at a time.") from None
                 self.budget //= 2
 
-    def _inputs(self, batch: Batch) -> dict[str, Any]:
-        if not self.shares:
-            return {"input_ids": self.tensor(batch.ids)}
-        return {
-            "input_ids": self.tensor(batch.ids[batch.owner, batch.position])[None],
-            "position_ids": self.tensor(batch.position if batch.position_ids is None else batch.position_ids)[None],
-            "tiles": attention.Tiles(batch, self.device),
-        }
+    def _replayed(self, graphs: Graphs, batch: Batch, sites: Sequence[Site], resume: Resume | None) -> list[Tensor]:
+        """`run`, padded to one of a few shapes."""
+        tiles, count = attention.lay_out(batch, bucket), len(batch.position)
+        extra = tiles[0].size - count
+        inputs = [self.tensor(x) for x in (*(np.pad(row, (0, extra)) for row in _row(batch)), *tiles)]
+        inputs += [nn.functional.pad(resume.residual, (0, 0, 0, extra))] if resume else []
+        layer = resume.layer if resume else None
+
+        def forward(*given: Tensor) -> list[Tensor]:
+            return self._tree_pass(given[:5], sites, None if layer is None else Resume(layer, given[5]))
+
+        return [x[:count] for x in graphs.run((tuple(sites), layer), forward, inputs)]
+
+    def _tree_pass(self, inputs: Sequence[Tensor], sites: Sequence[Site], resume: Resume | None) -> list[Tensor]:
+        ids, positions, *tiles = inputs
+        with self._resuming(resume) if resume else nullcontext():
+            return self._pass(sites, input_ids=ids[None], position_ids=positions[None], tiles=attention.Tiles(*tiles))
+
+    def _pass(self, sites: Sequence[Site], **inputs: Any) -> list[Tensor]:
+        taps = [self.network.tap(site) for site in sites]
+        return [x.to(self.device) for x in capture(lambda: self.network(**inputs), taps)]
 
     @contextmanager
     def _resuming(self, resume: Resume) -> Iterator[None]:
@@ -140,21 +164,9 @@ class Engine:
         return all((x[last].float() - expected).norm() <= tolerance for x in (actual, resumed))
 
 
-class _Gelu(nn.Module):
-    """The tanh GELU. GPT-2 spells it out in eight operations, and torch's float32 tanh is slow on a CPU."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad or not x.is_cpu or x.dtype != torch.float32:
-            return nn.functional.gelu(x, approximate="tanh")
-        slope = 2 * (2 / torch.pi) ** 0.5  # (1 + tanh(u)) / 2 is sigmoid(2u)
-        return torch.addcmul(x.new_tensor(slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_().mul_(x)
-
-
-def _fuse_gelu(module: nn.Module) -> None:
-    for parent in module.modules():
-        for name, child in parent.named_children():
-            if isinstance(child, NewGELUActivation):
-                setattr(parent, name, _Gelu())
+def _row(batch: Batch) -> tuple[Ints, Ints]:
+    """A tree's tokens and positions, as one row."""
+    return batch.ids[batch.owner, batch.position], batch.position if batch.position_ids is None else batch.position_ids
 
 
 @contextmanager

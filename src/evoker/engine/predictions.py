@@ -49,7 +49,7 @@ class _Fluency(Request):
             resume = _resume(batch, traces) if traces else None
             position = np.arange(batch.ids.shape[1])
             wanted = (position >= since[batch.members, None]) & (position < batch.lengths[:, None])
-            yield batch, engine.run(batch, [FINAL], resume)[0], wanted
+            yield batch, engine.read(batch, [FINAL], resume)[0], wanted
 
 
 @dataclass

@@ -73,8 +73,7 @@ def _read(engine: Engine, batches: Iterable[Batch], sites: tuple[Site, ...], tra
     parts, members = [], []
     traces: list[Trace | None] = []
     for batch in batches:
-        with engine.only_last_tokens(batch, sites):
-            hidden = engine.run(batch, [*sites, *kept])
+        hidden = engine.read(batch, [*sites, *kept], at_last=sites)
         last = engine.tensor(batch.last)
         parts.append([x[last] for x in hidden[: len(sites)]])
         members.append(batch.members)

@@ -1,0 +1,111 @@
+"""The paths that depend on the hardware. A GPU's are followed as far as a CPU allows."""
+
+import copy
+
+import pytest
+import torch
+from conftest import BRIEF, assert_close, directions, plain
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import evoker
+from evoker.engine import Engine, attention, fusion, graphs, hardware, head, matmul, passes
+from evoker.model import FINAL, Site
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 512), (96, 512), (97, 512), (200, 2**14)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_either_back_end_gives_the_same_product_and_gradient(rows, outputs, transposed):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=generator) for shape in ([1, rows, 512], [outputs, 512], [outputs]))
+    weight = weight.T.contiguous().T if transposed else weight
+    ours, theirs = (
+        product(x.requires_grad_(), weight, bias) for product in (matmul.linear, torch.nn.functional.linear)
+    )
+    assert_close(ours, theirs, 1e-5)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (ours, theirs)), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["llama", "gemma2", "qwen3"])
+def test_fused_norms_keep_each_familys_gain(name, dtype):
+    model, generator = copy.deepcopy(plain(name)[0]).to(dtype).requires_grad_(False), torch.Generator().manual_seed(0)
+    norms = [part for part in model.modules() if type(part).__name__.endswith("RMSNorm")]
+    for norm in norms:
+        norm.weight.copy_(torch.randn(norm.weight.shape, generator=generator))
+    inputs = [torch.randn(2, 3, len(norm.weight), generator=generator).to(dtype) for norm in norms]
+    expected = [norm(x) for norm, x in zip(norms, inputs, strict=True)]
+    fusion.fuse(model)
+    for norm, x, y in zip(norms, inputs, expected, strict=True):
+        assert "forward" in vars(norm)
+        assert_close(norm(x), y, 4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", ["tiny-gpt2", "neox", "llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3"])
+def test_no_pass_waits_for_the_device(name):
+    """A tensor on the meta device has no values, so any step that would read one back raises."""
+    engine = Engine(directions(name).dictionary.model)
+    (batch,) = engine.batches([(0, 5, 6, 7), (0, 5, 8)])
+    engine.network.module.to("meta")
+    for part in engine.network.module.modules():
+        vars(part).pop("forward", None)
+    engine.device = torch.device("meta")
+    (hidden,) = engine.read(batch, [Site("resid_post", 1)], at_last=[Site("resid_post", 1)])
+    assert engine.read(batch, [FINAL], passes.Resume(2, hidden))[0].shape == (5, 32)
+
+
+def traced(_, function, buffers):
+    """Like a CUDA graph, a trace fixes everything that does not come from its input buffers."""
+    graph = make_fx(lambda *inputs: function(*inputs))(*buffers)
+    return lambda: graph(*buffers)
+
+
+def found(name):
+    results = evoker.visualize(directions(name)[0], "gcg", trajectory=True, **BRIEF["gcg"] | {"iterations": 6})
+    return [value for step in results.trajectory for value in step.values]
+
+
+@pytest.mark.parametrize("name", ["tiny-gpt2", "gemma2"])
+def test_recorded_passes_give_the_same_search(name, monkeypatch):
+    expected, replays, replay = found(name), [], graphs.Graphs._replay
+    monkeypatch.setattr(hardware, "suits_graphs", lambda _: True)
+    monkeypatch.setattr(graphs.Graphs, "_record", traced)
+    monkeypatch.setattr(graphs.Graphs, "_replay", lambda *call: replays.append(call[:2]) or replay(*call))
+    assert_close(found(name), expected)
+    assert len(replays) > len(set(replays))
+    assert all(owner.works for owner, _ in replays)
+
+
+def test_a_graph_that_ignores_its_inputs_is_not_used(monkeypatch):
+    def stale(_, function, buffers):
+        outputs = function(*buffers)
+        return lambda: outputs
+
+    expected = found("llama")
+    monkeypatch.setattr(hardware, "suits_graphs", lambda _: True)
+    monkeypatch.setattr(graphs.Graphs, "_record", stale)
+    assert_close(found("llama"), expected)
+
+
+def test_compiled_functions_are_whole_graphs_with_the_same_values(monkeypatch):
+    latents, compiled = directions("gemma2"), {}
+    expected = [effect.ace for effect in evoker.scan(latents)]
+
+    def compile_(function):
+        return compiled.setdefault(function, torch.compile(function, dynamic=True, fullgraph=True, backend="eager"))
+
+    monkeypatch.setenv(fusion.COMPILE_VARIABLE, "1")
+    monkeypatch.setattr(fusion, "_compile", compile_)
+    assert_close([effect.ace for effect in evoker.scan(latents)], expected)
+    assert len(compiled) == 2
+    assert not attention._capped_attention._failed
+    assert not head._mean_softmax._failed
+
+
+def test_a_packed_layer_gives_the_same_product_and_gradient():
+    layer = copy.deepcopy(plain("gpt2")[0].transformer.h[0].mlp.c_fc).requires_grad_(False)
+    x = torch.randn(1, 7, 768, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    expected = layer(x)
+    matmul.route_linears(layer)
+    actual = [layer(x) for _ in range(8)][-1]
+    assert_close(actual, expected, 1e-5)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)), 1e-5)
