@@ -1,6 +1,8 @@
 """The paths that depend on the hardware. A GPU's are followed as far as a CPU allows."""
 
 import copy
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
@@ -109,3 +111,11 @@ def test_a_packed_layer_gives_the_same_product_and_gradient():
     actual = [layer(x) for _ in range(8)][-1]
     assert_close(actual, expected, 1e-5)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)), 1e-5)
+
+
+def test_the_gpu_benchmark_runs_at_a_small_size(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    shape = {"vocab_size": 600, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 3, "head_dim": 8}
+    import_module("gemma_shape").run("cpu", shape, layers=(1, 1), sizes=(2, 2, 8), rounds=2, brief=BRIEF)
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines[1:]] == ["scoring,", "scoring,", "seeds:", "adapt", "evoke", "scan"]

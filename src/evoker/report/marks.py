@@ -35,7 +35,7 @@ def curve(points: Sequence[Point], top: float | None) -> dict[str, str | float |
         return round(98 - 96 * (value - low) / span, 1)
 
     steps = "".join(f"H{100 * p.candidates / (points[-1].candidates or 1):.1f}V{height(p.best)}" for p in points)
-    return {"path": f"M0 98{steps}", "top": height(top) if top else None}
+    return {"path": f"M0 {height(points[0].best)}{steps}", "top": height(top) if top else None}
 
 
 def _span(text: str, values: tuple[float, ...], scale: float, is_fixed: bool) -> str:

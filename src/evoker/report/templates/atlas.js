@@ -56,6 +56,7 @@ function sortBy(column) {
 }
 
 async function unpack(row) {
+  if (document.readyState === "loading") await new Promise((done) => addEventListener("DOMContentLoaded", done));
   const pack = document.querySelectorAll(".pack")[Math.floor(row.place / index.pack) - 1];
   const bytes = Uint8Array.from(atob(pack.textContent), (letter) => letter.charCodeAt(0));
   const cards = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();

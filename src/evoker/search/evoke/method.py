@@ -8,7 +8,7 @@ from evoker.engine import Engine, Steps
 from evoker.latents import Objective
 from evoker.model import Ids
 from evoker.search.evoke.climber import Climber, Proposer
-from evoker.search.evoke.plan import EFFORTS, FLUENCIES, Plan
+from evoker.search.evoke.plan import Plan, preset
 from evoker.search.evoke.seeds import Seeds, load_seeds
 from evoker.search.evoke.starts import starting_prompts
 from evoker.search.evoke.step import Climb
@@ -25,7 +25,7 @@ class Evoke(Method):
     effort: Literal["quick", "normal", "thorough"] = "normal"
     """Sets the settings from seed_blocks to checks."""
     fluency: Literal["off", "normal", "high"] = "normal"
-    """Sets prior, model_share and penalty."""
+    """Sets prior, model_share and penalty. High also has a third more windows, climbers and steps."""
     seed_blocks: int | None = Field(default=None, ge=1, le=64)
     """Blocks of 6,144 tokens of seed text."""
     windows: int | None = Field(default=None, ge=1, le=1024)
@@ -52,7 +52,7 @@ class Evoke(Method):
     @property
     def plan(self) -> Plan:
         chosen: dict[str, Any] = self.model_dump(exclude_none=True, exclude={"effort", "fluency"})
-        return Plan(**EFFORTS[self.effort] | FLUENCIES[self.fluency] | chosen)
+        return Plan(**preset(self.effort, self.fluency) | chosen)
 
     def prepare(self, engine: Engine, objective: Objective) -> Seeds:
         return load_seeds(engine, objective, self.plan.seed_blocks)

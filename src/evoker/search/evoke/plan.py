@@ -65,3 +65,10 @@ FLUENCIES: dict[str, dict[str, Any]] = {
     "normal": {"prior": 0.3, "model_share": 0.04, "penalty": 0.005},
     "high": {"prior": 0.55, "model_share": 0.2, "penalty": 0.028},
 }
+_STRETCHED = ("windows", "climbers", "survivors", "steps")
+
+
+def preset(effort: str, fluency: str) -> dict[str, Any]:
+    """Fewer edits pass a strong penalty, so high fluency searches a third wider and longer."""
+    sizes = EFFORTS[effort]
+    return sizes | {name: round(sizes[name] * 4 / 3) for name in _STRETCHED if fluency == "high"} | FLUENCIES[fluency]

@@ -1,0 +1,126 @@
+"""A sample of the grid of features, models, layers, latents and lengths. The latents are MLP neurons."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import plain
+
+import evoker
+from evoker.effects.prompts import VALIDATION
+
+MODELS = {
+    "gpt2": "openai-community/gpt2",
+    "pythia": "EleutherAI/pythia-70m-deduped",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+# The papers' methods run a fixed, small number of steps.
+SEARCHES = {
+    "quick": {"effort": "quick"},
+    "normal": {},
+    "l0.1": {"effort": "quick"},
+    "adapt": {"method": "adapt", "iterations": 2, "first_tokens": 300, "beam": 2},
+    "gcg": {"method": "gcg", "iterations": 2},
+    "beast": {"method": "beast", "first_tokens": 256, "beam": 8},
+    "epo": {"method": "epo", "iterations": 2},
+}
+CORPUS_TOKENS, STEERED_TOKENS = 8128, 24
+WORDS = " ".join(VALIDATION).split()
+
+
+@dataclass(frozen=True)
+class Case:
+    feature: str
+    model: str
+    layer: int
+    latents: int
+    length: int = 10
+    also_command: bool = False
+
+    def __str__(self) -> str:
+        length = self.length if self.feature in (*SEARCHES, "steer") else ""
+        return f"{self.feature:9}{self.model:8}{self.layer:>5}{self.latents:>8}{length:>7}"
+
+    def load(self, folder: Path):
+        """The latents, with what is not timed made ready: seeds, a corpus or a run."""
+        latents = evoker.load(f"neurons:{self.layer}", MODELS[self.model])[: self.latents]
+        if self.feature in SEARCHES and "method" not in SEARCHES[self.feature]:
+            evoker.visualize(latents[0], **SEARCHES[self.feature], steps=0, prompts=1, fluency="off")
+        if self.feature == "examples":
+            (folder / "corpus.txt").write_text(" ".join(random.Random(0).choices(WORDS, k=CORPUS_TOKENS)))
+        if self.feature == "report":
+            evoker.scan(latents, out=folder / "run")
+        return latents
+
+    def in_python(self, latents, folder: Path):
+        match self.feature:
+            case "scan":
+                return evoker.scan(latents)
+            case "steer":
+                return evoker.steer(latents, self._text(), tokens=STEERED_TOKENS)
+            case "examples":
+                return evoker.examples(latents, folder / "corpus.txt", tokens=CORPUS_TOKENS)
+            case "report":
+                return evoker.write_page(evoker.load_run(folder / "run").results, folder / "page.html")
+        targets = evoker.joint(latents) if self.feature == "l0.1" else latents
+        return evoker.visualize(targets, length=self.length, **SEARCHES[self.feature])
+
+    def command(self, folder: Path) -> list[str]:
+        source = [f"neurons:{self.layer}", f"0-{self.latents - 1}", "--model", MODELS[self.model], "--json"]
+        match self.feature:
+            case "scan":
+                return ["scan", *source]
+            case "steer":
+                return ["steer", *source, self._text(), f"--tokens={STEERED_TOKENS}"]
+            case "examples":
+                return ["examples", *source, f"--corpus={folder / 'corpus.txt'}", f"--tokens={CORPUS_TOKENS}"]
+            case "report":
+                return ["report", str(folder / "run")]
+        settings = [f"--set={name}={value}" for name, value in SEARCHES[self.feature].items()]
+        return ["visualize", *source, f"--length={self.length}", *settings] + ["--objective=l0.1"] * (
+            self.feature == "l0.1"
+        )
+
+    def plain_seconds(self, latents, meter, dtype) -> float | None:
+        if self.feature == "report":
+            return None
+        model = plain.load(MODELS[self.model], latents.dictionary.model.device, dtype)
+        match self.feature:
+            case "scan":
+                return plain.scan(model, latents, self.layer)
+            case "steer":
+                return plain.steer(model, latents.dictionary.tokenise(self._text()), STEERED_TOKENS)
+            case "examples":
+                return plain.corpus(model, CORPUS_TOKENS)
+        return plain.search(model, self.layer, meter.prompts, batches=1)
+
+    def _text(self) -> str:
+        return " ".join(WORDS[: self.length])
+
+
+CASES = [
+    Case("quick", "gpt2", 10, 1, also_command=True),
+    Case("quick", "gpt2", 2, 16),
+    Case("quick", "smollm2", 3, 1, 40),
+    Case("quick", "pythia", 0, 256),
+    Case("normal", "pythia", 4, 1, also_command=True),
+    Case("l0.1", "gpt2", 2, 2, also_command=True),
+    Case("l0.1", "pythia", 4, 16, 40),
+    Case("adapt", "gpt2", 2, 1, also_command=True),
+    Case("adapt", "pythia", 1, 16),
+    Case("gcg", "gpt2", 10, 1, 40),
+    Case("gcg", "pythia", 1, 16, also_command=True),
+    Case("beast", "smollm2", 26, 1),
+    Case("beast", "pythia", 1, 1, 40, also_command=True),
+    Case("epo", "gpt2", 2, 1, also_command=True),
+    Case("scan", "gpt2", 10, 256, also_command=True),
+    Case("scan", "smollm2", 26, 256),
+    Case("scan", "gpt2", 2, 16),
+    Case("scan", "pythia", 4, 1),
+    Case("steer", "gpt2", 2, 1, also_command=True),
+    Case("steer", "smollm2", 26, 1, 40),
+    Case("examples", "gpt2", 2, 16, also_command=True),
+    Case("examples", "pythia", 4, 1),
+    Case("report", "pythia", 4, 256, also_command=True),
+]
+START_UP = [["--help"], ["score", "demo", "12", "Hello"]]

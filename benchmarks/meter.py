@@ -1,0 +1,83 @@
+"""What the benchmarks count: time, matmul work, memory, and the prompts that a search had scored."""
+
+import resource
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from unittest.mock import patch
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from evoker.engine import Glance, Gradient, Read, gradients, head
+
+
+@dataclass
+class Meter:
+    seconds: float = 0.0
+    flops: float = 0.0
+    prompts: dict[str, list[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(list))  # by kind of pass
+
+    def count_layer(self, module, args, _output) -> None:
+        if isinstance(module, torch.nn.Linear | Conv1D):
+            self._count(args[0], module.weight)
+
+    def counting(self, linear):
+        def counted(x, weight, *rest):
+            self._count(x, weight)
+            return linear(x, weight, *rest)
+
+        return counted
+
+    def noting(self, serve):
+        def noted(engine, requests):
+            for r in requests:
+                kind = "gradient" if isinstance(r, Gradient) else "fluency" if getattr(r, "trace", False) else "score"
+                self.prompts[kind] += [splice.prompt for splice in r.splices] if isinstance(r, Glance) else r.prompts
+            return serve(engine, requests)
+
+        return noted
+
+    def _count(self, x, weight) -> None:
+        self.flops += 2 * (x.numel() // x.shape[-1]) * weight.numel() * (1 + x.requires_grad)
+
+
+@contextmanager
+def metered():
+    """Matmul work is that of linear layers, the output head and token ranking. A replayed CUDA graph is not seen."""
+    meter = Meter()
+    with ExitStack() as stack:
+        stack.enter_context(torch.nn.modules.module.register_module_forward_hook(meter.count_layer))
+        for module in (head, gradients):
+            stack.enter_context(patch.object(module, "linear", meter.counting(module.linear)))
+        for request in (Read, Glance, Gradient):
+            stack.enter_context(patch.object(request, "serve", meter.noting(request.serve)))
+        began = _now()
+        yield meter
+        meter.seconds = _now() - began
+
+
+def seconds(work) -> float:
+    began = _now()
+    work()
+    return _now() - began
+
+
+def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """FLOP/s of a large square product, the best of three."""
+    size = 8192 if device.type == "cuda" else 2048
+    x = torch.randn(size, size, device=device).to(dtype)
+    return 2 * size**3 / min(seconds(lambda: x @ x) for _ in range(3))
+
+
+def peak_gib() -> float:
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 2**30
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()

@@ -1,0 +1,75 @@
+"""The search methods' activation ratios and times on some SAEs, with ADAPT beside its plain form.
+
+python benchmarks/quality.py SAE_FOLDER... --latents 0-3 --methods adapt quick normal
+"""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import fmean
+
+import plain
+from meter import matmul_rate, metered, peak_gib
+
+import evoker
+from evoker.engine.hardware import search_dtype
+
+SETTINGS = {
+    "quick": "evoke:effort=quick",
+    "normal": "evoke",
+    "fluent": "evoke:fluency=high",
+    "thorough": "evoke:effort=thorough",
+}
+
+
+def timed(latents, method: str):
+    if method.startswith("evoke"):
+        evoker.visualize(latents[:1], f"{method}:steps=0")  # warms the seed cache
+    with metered() as meter:
+        results = evoker.visualize(latents, method)
+    return results, meter
+
+
+def describe(name: str, results, meters, rate: float) -> str:
+    best, took = [result.prompts[0] for result in results], sum(meter.seconds for meter in meters)
+    return (
+        f"{name:9} {took / len(best):6.2f} s a latent  {sum(r.candidates for r in results) / took:.0f} candidates/s"
+        f"  {sum(meter.flops for meter in meters) / took / rate:.0%} of matmul"
+        f"  activation {fmean(p.activation for p in best):.2f}  ratio {fmean(p.ratio or 0 for p in best):.3f}"
+        f"  cross-entropy {fmean(p.cross_entropy for p in best):.1f}  {peak_gib():.1f} GiB"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sources", nargs="+")
+    parser.add_argument("--model")
+    parser.add_argument("--latents", default="0-3")
+    parser.add_argument("--methods", nargs="+", default=["adapt", "quick", "normal"], help=f"or {', '.join(SETTINGS)}")
+    parser.add_argument("--batches", type=int, default=5, help="of each kind of pass, to time plain ADAPT on")
+    parser.add_argument("--out", type=Path, help="a folder for each method's results, as JSON Lines")
+    args = parser.parse_args()
+
+    sources = [evoker.load(args.sources[0], args.model)[args.latents]]
+    sources += [evoker.load(source, sources[0])[args.latents] for source in args.sources[1:]]
+    model = sources[0].dictionary.model
+    rate = matmul_rate(model.device, search_dtype(model))
+    for name in args.methods:
+        found, meters = zip(*(timed(latents, SETTINGS.get(name, name)) for latents in sources), strict=True)
+        print(describe(name, [result for results in found for result in results], meters, rate), flush=True)
+        for latents, results in zip(sources, found, strict=True) if args.out else ():
+            args.out.mkdir(parents=True, exist_ok=True)
+            lines = "".join(json.dumps(result.to_dict()) + "\n" for result in results)
+            (args.out / f"{name}-{Path(latents.dictionary.name).name}.jsonl").write_text(lines)
+        if name == "adapt" and args.batches:
+            whole, pairs = plain.load(model.name, model.device, search_dtype(model)), zip(sources, meters, strict=True)
+            slow = sum(plain.search(whole, one.dictionary.site.layer, m.prompts, args.batches) for one, m in pairs)
+            fast = sum(meter.seconds for meter in meters)
+            print(
+                f"plain adapt {slow / sum(map(len, sources)):.0f} s a latent, {slow / fast:.2f} times as long",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
