@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check
+.PHONY: demo test test-oldest check
 
 demo: .venv/ready
 	$(BIN)/evoker explain demo 29
 
 test: .venv/ready
 	$(BIN)/pytest
+
+test-oldest: .venv/ready
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/oldest transformers==5.17.0
+	PYTHONPATH=.venv/oldest $(BIN)/pytest $(addprefix tests/test_,engine.py kernels.py search.py effects.py sources.py)
 
 check: .venv/ready
 	$(BIN)/ruff check

@@ -94,16 +94,18 @@ def test_every_format_gives_the_same_documents(tmp_path):
     table.to_csv(tmp_path / "a.tsv", sep="\t")
     table.to_csv(tmp_path / "excel.CSV", sep=";", encoding="utf-8-sig", lineterminator="\r\n", index=False)
     (tmp_path / "titled.csv").write_text("My corpus\n\n" + table.to_csv() + ",,\n", "utf-8")
+    quoted = ('"' + text.replace('"', '""') + '"' for text in TEXTS)
+    (tmp_path / "typed.csv").write_text("id, text\n" + "".join(f"1, {text}\n" for text in quoted), "utf-8")
     for path in tmp_path.iterdir():
         assert contexts(path) == contexts(TEXTS), path.name
-    assert contexts(tmp_path) == contexts(TEXTS * 6)
+    assert contexts(tmp_path) == contexts(TEXTS * 7)
     assert contexts(datasets.Dataset.from_pandas(table)) == contexts(TEXTS)
 
 
 def test_a_text_file_is_tokenised_as_a_whole_whatever_its_line_ends(tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "_PIECE", 50)
     text = "\n\n".join(prose(2, 40))
-    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(text.replace("\n", "\r\n").encode("utf-8-sig")))
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(f"{text}\n\n".replace("\n", "\r\n").encode("utf-8-sig")))
     found = contexts(tmp_path / "a.txt.gz", context=20)
     assert [token for ids in found for token in ids[1:]] == plain("llama")[1].encode(text)
     assert {ids[0] for ids in found} == {0}

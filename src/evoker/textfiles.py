@@ -25,7 +25,7 @@ def opened(path: Path) -> Iterator[TextIO]:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
-        raise _not_text(path) from None
+        raise EvokerError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error, csv.Error) as error:
         raise EvokerError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from None
 
@@ -53,16 +53,18 @@ def json_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     return ((number, _json_object(line, f"Line {number} of {path}")) for number, line in numbered if line.strip())
 
 
-def csv_rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def csv_rows(path: Path, needed: Sequence[str], hint: str = "") -> Iterator[tuple[int, dict[str, str]]]:
     """Each row with its line number, by `column_key`. The header is the first row that has the `needed` columns."""
     rest = lines(path)
-    skipped, delimiter, names = _header(path, rest, [column_key(name) for name in needed])
+    skipped, delimiter, names = _header(path, rest, [column_key(name) for name in needed], hint)
     csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARACTERS))
-    reader = csv.reader(rest, delimiter=delimiter, strict=True)
+    reader = csv.reader(rest, delimiter=delimiter[0], skipinitialspace=len(delimiter) > 1, strict=True)
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(names) :]):
-                raise csv.Error(f"it has more cells than the header; put quotes around text with {delimiter!r} in it")
+                raise csv.Error(
+                    f"it has more cells than the header; put quotes around text with {delimiter[0]!r} in it"
+                )
             if any(map(str.strip, cells)) and list(map(column_key, cells)) != names:
                 yield skipped + reader.line_num, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
     except csv.Error as error:
@@ -73,23 +75,25 @@ def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
-def no_column(where: object, name: str, names: Sequence[str]) -> EvokerError:
-    return EvokerError(f"{where} has no column {name!r}; it has {', '.join(map(repr, names))[:300] or 'none'}.")
+def no_column(where: object, name: str, names: Sequence[str], hint: str) -> EvokerError:
+    return EvokerError(f"{where} has no column {name!r}; it has {', '.join(map(repr, names))[:300] or 'none'}.{hint}")
 
 
-def _header(path: Path, rest: Iterator[str], needed: list[str]) -> tuple[int, str, list[str]]:
+def _header(path: Path, rest: Iterator[str], needed: list[str], hint: str) -> tuple[int, str, list[str]]:
+    """Its line number, its delimiter with any space that follows it, and its columns."""
     seen: list[list[str]] = []
     for number, line in zip(range(1, _TITLE_ROWS + 2), rest, strict=False):
         for delimiter in _DELIMITERS:
-            seen.append(names := [column_key(cell) for cell in next(csv.reader([line[:65536]], delimiter=delimiter))])
+            cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True))
+            seen.append(names := list(map(column_key, cells)))
             if set(needed) <= set(names):
                 if twice := [name for name in needed if names.count(name) > 1]:
                     raise EvokerError(f"{path} has two columns named {twice[0]!r}.")
-                return number, delimiter, names
+                return number, delimiter + " " * (f"{delimiter} " in line), names
     if not any(seen):
         raise EvokerError(f"{path} is empty.")
     first = max([names for names in seen if names][: len(_DELIMITERS)], key=len)
-    raise no_column(path, next(name for name in needed if name not in first), first)
+    raise no_column(path, next(name for name in needed if name not in first), first, hint)
 
 
 def _json_object(text: str, where: str) -> dict[str, Any]:
@@ -103,10 +107,6 @@ def _json_object(text: str, where: str) -> dict[str, Any]:
 
 
 def _checked(path: Path, text: str) -> str:
-    if "\0" in text:  # UTF-16 with no mark, or not text at all
-        raise _not_text(path)
+    if "\0" in text:
+        raise EvokerError(f"{path} has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 without them.")
     return text
-
-
-def _not_text(path: Path) -> EvokerError:
-    return EvokerError(f"{path} is not UTF-8 text; save it as UTF-8.")

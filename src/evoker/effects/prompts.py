@@ -1,5 +1,6 @@
 """The prompts of "Unveiling Control Vectors in Language Models with Sparse Autoencoders", Appendix E."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,7 +61,8 @@ def read_prompts(path: Path) -> tuple[str, ...]:
     if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml"):
         raise EvokerError(f"{path} looks like a data file; prompts are plain text, one a line.")
     limits.check_file(path, limits.TEXT_BYTES)
-    prompts = tuple(filter(None, (line.replace("\N{NO-BREAK SPACE}", " ").strip() for line in textfiles.lines(path))))
+    lines = (unicodedata.normalize("NFC", line).replace("\N{NO-BREAK SPACE}", " ") for line in textfiles.lines(path))
+    prompts = tuple(filter(None, map(str.strip, lines)))
     if not prompts:
         raise EvokerError(f"{path} has no prompts.")
     return prompts

@@ -94,7 +94,7 @@ class Corpus:
 
 
 def _files(given: str | Path) -> list[Path]:
-    """None for the name of a data set on the hub."""
+    """Empty for the name of a data set on the hub."""
     path = Path(given).expanduser()
     if not os.path.exists(path):  # noqa: PTH110  (`Path.exists` raises on a name that is too long)
         is_name = isinstance(given, str) and _HUB_NAME.fullmatch(given) and suffix(path) not in TEXT + RECORDS

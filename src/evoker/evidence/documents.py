@@ -15,6 +15,7 @@ Document = Iterable[str]
 TEXT = (".txt", ".text", ".md", ".rst", ".raw", ".tokens")
 RECORDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _PIECE = 2**16  # characters tokenised at a time
+_HINT = " Name the one with the text (--column)."
 _LAST_WORD = re.compile(r"(?s:.*)\S( )\S")
 
 
@@ -26,11 +27,11 @@ def in_file(path: Path, column: str) -> Iterator[Document]:
     """A text file is one document; so is each record of the other kinds."""
     kind = suffix(path)
     if kind not in RECORDS:
-        yield _pieces(textfiles.blocks(path, _PIECE))
+        yield _pieces(textfiles.blocks(path, _PIECE), ending="\r\n ")  # how a file ends is up to its editor
     elif kind == ".parquet":
         yield from in_records(enumerate(_parquet_rows(path, column), 1), column, path)
     elif kind in (".csv", ".tsv"):
-        yield from in_records(textfiles.csv_rows(path, [column]), column, path)
+        yield from in_records(textfiles.csv_rows(path, [column], _HINT), column, path)
     else:
         yield from in_records(_json_rows(path), column, path)
 
@@ -61,7 +62,7 @@ def on_hub(name: str, split: str, column: str) -> Iterator[Document]:
         raise EvokerError(f"{name} is not a file, and the hub's data set cannot be read: {first_line(error)}") from None
 
 
-def _pieces(blocks: Iterable[str]) -> Iterator[str]:
+def _pieces(blocks: Iterable[str], ending: str = "") -> Iterator[str]:
     """The same text, cut before a space between words, where tokenisers cut too."""
     rest = ""
     for block in blocks:
@@ -70,25 +71,25 @@ def _pieces(blocks: Iterable[str]) -> Iterator[str]:
             yield rest[:cut]
             rest = rest[cut:]
         rest += block
-    yield rest
+    yield rest.rstrip(ending)
 
 
 def _column(names: Iterable[str], column: str, where: object) -> str:
     matches = [name for name in names if column_key(name) == column_key(column)]
     if not matches:
-        raise no_column(where, column, list(names))
+        raise no_column(where, column, list(names), _HINT)
     return column if column in matches else matches[0]
 
 
 def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    text = next(textfiles.blocks(path, limits.RECORD_CHARACTERS + 1 if suffix(path) == ".json" else 1), "")
-    if not text.lstrip().startswith("["):
+    if not next(textfiles.blocks(path, 256), "").lstrip().startswith("["):
         return textfiles.json_rows(path)
+    text = next(textfiles.blocks(path, limits.RECORD_CHARACTERS + 1))
     limits.check(len(text), limits.RECORD_CHARACTERS, f"characters in the JSON array {path} (JSON Lines has no limit)")
     try:
         return enumerate(json.loads(text), 1)
     except (ValueError, RecursionError) as error:
-        raise EvokerError(f"{path} is neither JSON Lines of objects nor a .json array: {error}.") from None
+        raise EvokerError(f"{path} is neither JSON Lines of objects nor a JSON array: {error}.") from None
 
 
 def _parquet_rows(path: Path, column: str) -> Iterator[dict[str, Any]]:

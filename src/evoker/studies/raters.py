@@ -65,7 +65,7 @@ def _read(path: Path, items: Mapping[str, Item]) -> Iterator[tuple[int, str, str
             continue
         if item.lower() not in items:
             raise EvokerError(f"Line {line} of {path} rates {item!r}, which is not a prompt of these runs.")
-        if not re.fullmatch(r"[1-5]([.,]0+)?", rating):
+        if not re.fullmatch(r"[1-5]([.,]0+)?([eE]\+?0+)?", rating):
             raise EvokerError(
                 f"Line {line} of {path} has the rating {rating!r}; ratings are whole numbers from 1 to 5."
             )
