@@ -138,6 +138,7 @@ def test_a_pickled_release_is_opened_only_when_asked(hub):
         ("gemma-2-2b/99-gemmascope-res-16k", "nor a Neuronpedia id"),
         ("temporal-sae-gemma-2-2b:blocks.12.hook_resid_post", "the architecture temporal"),
         ("gpt2-small-res-jb:blocks.1.hook_resid_pre", "Cannot load the SAE gpt2-small-res-jb"),
+        ("my-saes/1", "not a folder"),
         ("https://example.org/a/1", "No such file or folder"),
     ],
 )

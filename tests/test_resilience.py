@@ -6,6 +6,9 @@ import os
 import random
 import resource
 import signal
+import socket
+import subprocess
+import sys
 import time
 import tracemalloc
 from pathlib import Path
@@ -15,7 +18,7 @@ import pytest
 import ray
 import torch
 import transformers as tf
-from conftest import assert_close, directions, plain
+from conftest import assert_close, directions, objects, plain
 
 import evoker
 from evoker import limits
@@ -118,11 +121,23 @@ def test_two_workers_finish_when_one_is_killed_and_listen_on_loopback_only(tiny_
     assert not ray.is_initialized()
 
 
-def test_scans_on_a_running_ray_and_a_changed_model_is_refused(tiny_folder):
-    latents = on_folder(tiny_folder, 8)
-    cluster.start_local(2)
+def test_an_address_with_no_cluster_is_refused_at_once(tiny_folder):
+    with socket.socket() as ours:  # bound and not listening
+        ours.bind(("127.0.0.1", 0))
+        for address in (f"127.0.0.1:{ours.getsockname()[1]}", "local"):
+            with pytest.raises(evoker.EvokerError, match="Cannot join"):
+                evoker.scan(on_folder(tiny_folder), ray_address=address)
+
+
+def test_joining_a_running_ray_and_a_changed_model_is_refused(tiny_folder):
+    latents = evoker.load("neurons:1", tiny_folder, device="cpu")[:8]
+    address = cluster.start_local(2).address_info["gcs_address"]
     try:
-        assert_close([e.ace for e in evoker.scan(latents, workers=1)], [e.ace for e in evoker.scan(latents)])
+        command = [sys.executable, "-m", "evoker", "scan", "neurons:1", "0-7", "--model", tiny_folder, "--json"]
+        loopback = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "CUDA_VISIBLE_DEVICES": ""}
+        joined = subprocess.run([*command, "--ray-address", address], env=loopback, capture_output=True, text=True)
+        assert joined.returncode == 0, joined.stderr
+        assert_close([line["ace"] for line in objects(joined.stdout)], [e.ace for e in evoker.scan(latents)])
         latents.dictionary.model.network.head.weight.data.mul_(2)
         with pytest.raises(evoker.EvokerError, match="differs from this one"):
             evoker.scan(latents, workers=1)

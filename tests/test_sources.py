@@ -20,6 +20,7 @@ from safetensors.torch import save_file
 import evoker
 from evoker.evidence import examples_for
 from evoker.latents.latent import parse_selection
+from evoker.model import Site
 from evoker.model.loading import download_problem
 
 TEXT = "The weather today seems bright"
@@ -237,3 +238,49 @@ def test_selecting_latents(demo):
 def test_selections_read_back(spans):
     text = ",".join(f"{a}-{a + n}" if n else str(a) for a, n in spans)
     assert parse_selection(text) == [range(a, a + n + 1) for a, n in spans]
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3"])
+def test_search_corpus_and_steering_all_start_with_the_same_one_token(name):
+    latent, tokenizer, rows = directions(name)[0], plain(name)[1], []
+    start = "<s>" if name == "llama" else "</s>"  # tiny Qwen has no BOS
+    expected = [tokenizer.convert_tokens_to_ids(start), *tokenizer.encode(TEXT)]
+    with torch.nn.modules.module.register_module_forward_pre_hook(
+        lambda module, args: rows.extend(args[0].tolist()) if isinstance(module, torch.nn.Embedding) else None
+    ):
+        for use in (
+            lambda text: evoker.examples(latent, [text]),
+            lambda text: evoker.steer(latent, text, tokens=1),
+            lambda text: evoker.visualize(latent, "gcg", before=text, length=1, iterations=0),
+        ):
+            for text in (TEXT, start + TEXT):
+                rows.clear()
+                result = use(text)
+                assert rows[-1][: len(expected)] == expected
+    assert result.start_token == start
+
+
+def test_no_hook_outlives_an_exception():
+    network = directions("llama").dictionary.model.network
+    with pytest.raises(ZeroDivisionError), network.tap(Site("mlp_out", 1)).editing(lambda _: 1 / 0):
+        network(input_ids=torch.tensor([[0, 5]]))
+    assert not any(part._forward_hooks or part._forward_pre_hooks for part in network.module.modules())
+
+
+@pytest.mark.parametrize(
+    ("kind", "hooks"),
+    [
+        ("topk", {"hook_name": "hook_embed"}),
+        ("gated", {"hook_name": "blocks.2.attn.hook_z"}),
+        (
+            "jumprelu transcoder",
+            {"hook_name": "blocks.1.ln2.hook_normalized", "hook_name_out": "blocks.1.hook_mlp_out"},
+        ),
+        ("skip transcoder", {"hook_name": "blocks.0.mlp.hook_in", "hook_name_out": "blocks.0.hook_mlp_out"}),
+    ],
+)
+def test_explain_works_at_every_kind_of_site(kind, hooks):
+    latent = load(make_sae(kind, hooks), "gemma2")[1]
+    result = evoker.explain(latent, steps=2, fluency="off")
+    assert_close(result.curve[-1].best, evoker.score(latent, result.prompts[0].text).pre_activations[-1])
+    assert result.effect.site == hooks.get("hook_name_out", hooks["hook_name"])

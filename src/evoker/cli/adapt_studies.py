@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Evidencing, Loading, Seed, Set, Spreading, assignments, given, numbers
+from evoker.cli.options import Seed, Set, Spreading, assignments, given, numbers
 from evoker.cli.output import tell
+from evoker.cli.sources import Evidencing, Loading
 from evoker.cli.studies import Folder, Sources, conduct
 
 Runs = Annotated[Path, Argument(metavar="FOLDER", help="Of `study compare`, or one that holds runs of `visualize`.")]
@@ -23,7 +24,7 @@ class Studying:
 
     def run(self, name: str, sources: list[str], groups: tuple[Loading, Evidencing, Spreading], **own: Any) -> None:
         loading, evidencing, spreading = groups
-        settings = assignments(self.set) | {"seed": self.seed} | spreading.settings() | given(**own)
+        settings = {"seed": self.seed} | assignments(self.set) | spreading.settings() | given(**own)
 
         def study() -> Any:
             chosen = evidencing.for_each(loading.each(sources, self.latents, needed=name != "sample"), len(sources))

@@ -5,8 +5,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Column, Corpus, Json, Loading, Out, Some, Source, Tokens, given
+from evoker.cli.options import Column, Corpus, Json, Out, Some, Source, Tokens, given
 from evoker.cli.output import finish, printer, show, tell, working
+from evoker.cli.sources import Loading
+
+_IN_FULL = 8  # latents; more get a line each
 
 
 def examples(
@@ -29,11 +32,15 @@ def examples(
 
     Example: evoker examples demo 0-3 --corpus notes.txt --out my-examples
     """
+    from evoker.report.terminal import evidence_summary
+
     settings = given(column=column, split=split, tokens=tokens, context=context, top=top)
     with working():
-        results = evoker.examples(
-            loading.latents(source, latents), corpus, out=out, on_result=printer(as_json), **settings
-        )
+        chosen = loading.latents(source, latents)
+        write = printer(as_json) if as_json or len(chosen) <= _IN_FULL else None
+        results = evoker.examples(chosen, corpus, out=out, on_result=write, **settings)
+    if not write:
+        show(evidence_summary(results))
     finish(results)
 
 

@@ -5,22 +5,9 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import (
-    Json,
-    Loading,
-    Noise,
-    Out,
-    Prompts,
-    Samples,
-    Seed,
-    Some,
-    Source,
-    Spreading,
-    Strength,
-    given,
-    with_text,
-)
+from evoker.cli.options import Json, Noise, Out, Prompts, Samples, Seed, Some, Source, Spreading, Strength, given
 from evoker.cli.output import finish, printer, show, working
+from evoker.cli.sources import Loading, with_text
 
 
 def scan(

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import Evidencing, Loading, Noise, Prompts, Samples, Seed, given, numbers
+from evoker.cli.options import Noise, Prompts, Samples, Seed, given, numbers
+from evoker.cli.sources import Evidencing, Loading
 from evoker.cli.studies import Folder, Sources, conduct
 from evoker.errors import EvokerError
 

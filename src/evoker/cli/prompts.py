@@ -8,23 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import evoker
-from evoker.cli.options import (
-    Evidencing,
-    Json,
-    Loading,
-    Noise,
-    Out,
-    Page,
-    Searching,
-    Selection,
-    Source,
-    Spreading,
-    Strength,
-    given,
-    numbers,
-    with_text,
-)
+from evoker.cli.options import Json, Noise, Out, Page, Searching, Selection, Source, Spreading, Strength, given, numbers
 from evoker.cli.output import finish, printer, show, tell, working
+from evoker.cli.sources import Evidencing, Loading, with_text
 from evoker.errors import EvokerError
 
 if TYPE_CHECKING:

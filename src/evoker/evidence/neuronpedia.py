@@ -63,7 +63,8 @@ class Neuronpedia(Examples):
         distinct = {tuple(row.tokens): row for row in rows}  # a text recurs for each of its strong tokens
         examples = list(islice(filter(None, map(self._example, distinct.values())), TOP))
         explanations = list(dict.fromkeys(filter(None, (one.description for one in feature.explanations or []))))
-        return Evidence(index, [], feature.frac_nonzero or None, _corpus(feature), explanations).having(examples)
+        corpus = _corpus(feature) if examples else None  # with no rows to read, it is not known never to fire
+        return Evidence(index, [], feature.frac_nonzero or None, corpus, explanations).having(examples)
 
     def rescored(self, index: int) -> Evidence | None:
         if (evidence := self.stored(index)) is None or not evidence.examples:

@@ -34,6 +34,8 @@ class StoredExamples(Examples):
         if not self._reproduced():
             log.warning("%s does not reproduce %s, so there are no examples or ratios.", source.model.name, self._name)
             self._records = {}
+        elif missing := len(set(wanted) - self._records.keys()):
+            log.warning("%d of these latents are not in %s, so they have no examples or ratios.", missing, self._name)
 
     def stored(self, index: int) -> Evidence | None:
         if (record := self._records.get(index)) is None:

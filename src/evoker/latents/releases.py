@@ -86,6 +86,14 @@ def find(neuronpedia: str) -> tuple[str, str]:
     return known[neuronpedia]
 
 
+def model_of(neuronpedia: str) -> str:
+    """The hub id of the model in a Neuronpedia id."""
+    for name, entry in saelens.directory().items():
+        if any(page and page.split("/")[0] == neuronpedia.split("/")[0] for page in entry.neuronpedia_id.values()):
+            return describe(name).model
+    raise EvokerError(f"{neuronpedia} is not a folder, nor a Neuronpedia id of a model that SAELens knows.")
+
+
 def neuronpedia_id(name: str, sae_id: str) -> str | None:
     """One file can be listed under two releases, with the id under only one."""
     entry, directory = _entry(name), saelens.directory()

@@ -41,9 +41,8 @@ def load(
     A URL that names a latent gives that latent alone; `.all` has the rest.
     """
     loader = partial(load_model, tokenizer=tokenizer, device=device, dtype=dtype)
-    return _load(
-        source, model.dictionary.model if isinstance(model, Latents) else model, loader, layer, site, bos, allow_pickle
-    )
+    model = model.dictionary.model if isinstance(model, Latents) else model
+    return _load(source, model, loader, layer, site, bos, allow_pickle)
 
 
 def load_each(sources: Iterable[str], device: str | None, dtype: str | None, **options: Any) -> Iterator[Latents]:
@@ -57,8 +56,9 @@ def _load(
 ) -> Latents:
     name = str(source) if isinstance(source, str | Path) else type(source).__name__
     address = parse_address(source) if isinstance(source, str) else None
-    if address and (neurons := re.fullmatch(r"(.*)/(\d+)", address.id)):
-        found = attach.neurons(address.id, loader(model or saelens.hub_id(neurons[1])), int(neurons[2]))
+    if address and (neurons := re.fullmatch(r".*/(\d+)", address.id)):
+        own = releases.model_of(address.id)  # also with a model given, or a mistyped folder would pass for neurons
+        found = attach.neurons(address.id, loader(own if model is None else model), int(neurons[1]))
         found = replace(found, neuronpedia=address.id)
     elif neurons := re.fullmatch(r"neurons(?::(\d+))?", name):
         if model is None or (layer := int(neurons[1]) if neurons[1] else layer) is None or site is not None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from evoker.errors import EvokerError
 from evoker.model.network import Network
+from evoker.model.offload import weights
 from evoker.model.sites import Site
 from evoker.model.taps import capture
 from evoker.model.tokens import Ids, Tokens
@@ -67,7 +68,7 @@ class Model:
         config = {key: value for key, value in config.items() if key not in _INCIDENTAL}
         digest = xxhash.xxh3_128(repr((sorted(config.items()), self.tokens.start)).encode())
         digest.update(self.tokens.ordinary.data)
-        for weight in self.network.weights():
+        for weight in weights(self.network.module):
             digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 

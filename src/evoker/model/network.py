@@ -1,7 +1,6 @@
 """The map from site to module."""
 
 import copy
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
@@ -11,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from evoker.errors import EvokerError
+from evoker.model.offload import keep_loaded, store_of
 from evoker.model.sites import EMBEDDING, FINAL, HOOKS, Site
 from evoker.model.taps import Tap
 
@@ -48,7 +48,7 @@ class Network:
     def __init__(self, module: Any, attention: str | None = None, dtype: torch.dtype | None = None) -> None:
         shared = {id(buffer): buffer for buffer in module.buffers()}
         shared |= {id(weight): _frozen(weight, dtype) for weight in module.parameters()}
-        shared |= {id(store): store for part in module.modules() if (store := _offloaded(part)) is not None}
+        shared |= {id(store): store for part in module.modules() if (store := store_of(part)) is not None}
         self.module = copy.deepcopy(module, shared).eval()
         self.config = self.module.config.get_text_config()
         if attention:
@@ -57,7 +57,7 @@ class Network:
         self.embedding = self.module.get_input_embeddings()
         self.head = self.module.get_output_embeddings()
         for table in (self.embedding, self.head):  # searches read these weights themselves
-            _keep_loaded(table)
+            keep_loaded(table)
         self.device: torch.device = self.embedding.weight.device
         self.dtype: torch.dtype = self.embedding.weight.dtype
         self.logit_cap: float | None = getattr(self.config, "final_logit_softcapping", None)
@@ -108,12 +108,6 @@ class Network:
         block: Any = self.blocks[layer]
         nothing = torch.zeros(1, self.config.hidden_size, dtype=self.dtype, device=self.device)
         return block.attn.c_attn(block.ln_1(nothing))[0].chunk(3)[2]
-
-    def weights(self) -> Iterator[Tensor]:
-        """Every parameter once, offloaded ones too."""
-        for name, weight in self.module.named_parameters():
-            owner, _, own_name = name.rpartition(".")
-            yield _offloaded(self.module.get_submodule(owner))[own_name] if weight.is_meta else weight
 
     def layer_of(self, site: Site) -> int | None:
         """The block that holds a site, if one does."""
@@ -169,19 +163,6 @@ class Network:
 def _child(root: Any, path: str) -> Any:
     found = reduce(lambda parent, name: getattr(parent, name, None), path.split("."), root)
     return found if isinstance(found, nn.Module) else None
-
-
-def _offloaded(module: nn.Module) -> Any:
-    """Where accelerate keeps a module's weights between calls, if `device_map` sent them to the CPU or disk."""
-    hook = getattr(module, "_hf_hook", None)
-    return hook.weights_map if getattr(hook, "offload", False) else None  # type: ignore[union-attr]
-
-
-def _keep_loaded(module: Any) -> None:
-    if (store := _offloaded(module)) is not None:
-        module._hf_hook.offload = False
-        for name, _ in list(module.named_parameters()):
-            setattr(module, name, nn.Parameter(store[name].to(module._hf_hook.execution_device), requires_grad=False))
 
 
 def _frozen(weight: Tensor, dtype: torch.dtype | None) -> Tensor:

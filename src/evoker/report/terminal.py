@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evoker.effects import Effect, Effects, Steering
-from evoker.evidence import Evidence
+from evoker.evidence import Evidence, Example
 from evoker.report import wording
 from evoker.report.wording import lone, visible
 from evoker.runs import Explanation, Scores, Visualization
@@ -111,6 +111,15 @@ def scan_summary(effects: Effects, token: str | None = None) -> RenderableType:
     )
 
 
+def evidence_summary(found: Sequence[Evidence]) -> RenderableType:
+    """A line for each latent."""
+    rows = [
+        [str(one.latent), wording.cell(one.density), *(_example(one.examples[0], one.top) if one.top else ["-", ""])]
+        for one in found
+    ]
+    return Group(table(["latent", "density", "top", "<around its peak"], rows), _note(wording.origin(found[0])))
+
+
 def captioned(caption: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> RenderableType:
     return Group(_heading(caption), plain_table(columns, rows))
 
@@ -145,11 +154,15 @@ def _anatomy(best: Prompt, anatomy: Anatomy) -> Iterator[RenderableType]:
 
 
 def _examples(result: Visualization | Evidence, scale: float) -> Iterator[RenderableType]:
-    nearby = ((example, wording.around_peak(example, *_CONTEXT)) for example in result.examples)
-    rows = [[f"{e.peak:.2f}", _shaded(e.tokens[near], e.values[near], scale)] for e, near in nearby]
+    rows = [_example(example, scale) for example in result.examples]
     yield _heading("Top dataset examples")
     yield from [table(["activation", "<around the peak"], rows)] if rows else []
     yield _note(wording.frequency(result))
+
+
+def _example(example: Example, scale: float) -> list[RenderableType]:
+    near = wording.around_peak(example, *_CONTEXT)
+    return [f"{example.peak:.2f}", _shaded(example.tokens[near], example.values[near], scale)]
 
 
 def _explanations(result: Visualization | Evidence) -> Iterator[Text]:

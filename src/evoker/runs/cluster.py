@@ -3,11 +3,13 @@
 import logging
 import math
 import os
+import socket
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import torch
 
@@ -32,10 +34,10 @@ def on_ray(work: Work[R], todo: Sequence[int], workers: int | None, address: str
     parcel, is_on_gpu = Parcel.pack(work), work.sources[0].model.device.type == "cuda"
     with _session(address, workers or 1):
         gpus = int(ray.cluster_resources().get("GPU", 0)) if is_on_gpu or address else 0
-        nodes = [node["Resources"]["CPU"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        count = min(workers or gpus or len(nodes) or 1, len(todo))
-        cpus = min(nodes, default=1) // math.ceil(count / (len(nodes) or 1)) or 1
-        threads = int(cpus) if address else max(1, torch.get_num_threads() // count)
+        cores = [int(n["Resources"]["CPU"]) for n in ray.nodes() if n["Alive"] and "CPU" in n["Resources"]] or [1]
+        count = min(workers or gpus or len(cores), len(todo))
+        cpus = max(1, min(cores) // math.ceil(count / len(cores)))
+        threads = cpus if address else max(1, torch.get_num_threads() // count)
         needs = {"num_gpus": 1 / math.ceil(count / gpus)} if gpus else {"num_cpus": cpus}
         actor, stored = ray.remote(**needs)(Worker), ray.put(parcel)
         size = min(work.chunk(gpus > 0), math.ceil(len(todo) / count))
@@ -103,8 +105,13 @@ def _session(address: str | None, workers: int) -> Iterator[None]:
 
 def _join(address: str) -> None:
     try:
+        if ":" in address:  # Ray itself would keep trying for many minutes
+            place = urlsplit(f"//{address.rpartition('//')[2]}")
+            socket.create_connection((place.hostname, place.port or 0), timeout=10).close()
+        elif address != "auto":
+            raise ValueError("an address is HOST:PORT, ray://HOST:PORT or auto.")
         ray.init(address, logging_level="error", log_to_driver=False)
-    except (ConnectionError, ValueError, ImportError, RuntimeError) as error:
+    except (OSError, ValueError, ImportError, RuntimeError) as error:
         raise EvokerError(f"Cannot join the Ray cluster at {address}: {first_line(error)}") from None
 
 
