@@ -61,7 +61,12 @@ def test_alpha_equals_krippendorffs_own_example():
 def test_bins_keep_order_and_the_infinite_are_hardest(values):
     bins = metrics.percentile_bins(values, 5)
     assert (np.diff(bins[np.argsort(values)]) >= 0).all()
-    assert 1 <= bins.min() <= bins[np.argmax(values)] == 5
+    assert 1 <= bins.min() <= bins.max() <= 5
+    assert (bins[np.isinf(values)] == 5).all()
+
+
+def test_many_equal_values_do_not_empty_the_lowest_bin():
+    assert metrics.percentile_bins([0, 0, 0, 0, 1, 2, 3, 4, 5], 3).tolist() == [1, 1, 1, 1, 2, 2, 3, 3, 3]
 
 
 def test_the_samples_by_hardness_have_the_papers_counts():

@@ -97,6 +97,15 @@ def test_bad_input_gets_one_clear_line(run, tiny_folder, arguments, cause):
     assert cause in err.splitlines()[-1]
 
 
+def test_no_commands_summary_is_cut_short(run):
+    assert not [
+        line
+        for group in ((), ("study",))
+        for line in run(*group, "--help")[1].splitlines()
+        if line.endswith("...") and "Usage" not in line
+    ]
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, evoker.cli; print(sorted({'torch', 'numpy', 'pydantic', 'transformers'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -95,7 +95,7 @@ def test_results_become_frames_and_files(results, tmp_path):
 
 
 def test_a_long_list_shows_as_a_table_in_a_notebook(results):
-    page = Page(Results([results[0]] * 60)._repr_html_())
+    page = Page(Results([results[0]] * 70)[10:]._repr_html_())
     assert "And 10 more" in page.text
     assert not page.tags & {"article", "script", "img"}
 

@@ -12,6 +12,7 @@ import sys
 import time
 import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -22,8 +23,11 @@ from conftest import assert_close, directions, objects, plain
 
 import evoker
 from evoker import limits
+from evoker.engine import Engine
+from evoker.latents import maximise
 from evoker.model import loading
 from evoker.runs import cluster
+from evoker.search.evoke import seeds
 from evoker.search.gcg import Gcg
 
 SEARCH = {"method": "gcg", "iterations": 4, "slots": 2, "candidates": 4, "length": 4}
@@ -222,3 +226,23 @@ def test_work_past_a_limit_is_refused(monkeypatch):
     ):
         with pytest.raises(evoker.EvokerError, match=cause):
             work()
+
+
+def test_seed_text_is_sampled_in_smaller_batches_when_memory_runs_out(monkeypatch, tmp_path):
+    def generate(engine, prompt, rows, *rest):
+        if rows > 100:
+            raise torch.OutOfMemoryError
+        return real(engine, prompt, rows, *rest)
+
+    latent, real = directions("llama")[0], seeds.generate
+    expected = seeds.load_seeds(Engine(latent.dictionary.model), maximise(latent), 1).text
+    monkeypatch.setenv("EVOKER_CACHE", str(tmp_path))
+    monkeypatch.setattr(seeds, "generate", generate)
+    actual = seeds.load_seeds(Engine(latent.dictionary.model), maximise(latent), 1).text
+    assert (actual == expected).all(1).float().mean() > 0.95  # rounding may tip a draw
+
+
+def test_memory_that_cannot_be_saved_is_one_line(run, tiny, monkeypatch):
+    monkeypatch.setattr(evoker.model.Model, "forward", Mock(side_effect=torch.OutOfMemoryError))
+    code, _, messages = run("scan", "neurons", 0, *tiny)
+    assert (code, messages.splitlines()[-1][:21]) == (1, "Error: Out of memory.")

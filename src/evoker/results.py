@@ -53,6 +53,10 @@ class Results(list[R]):
         super().__init__(results)
         self.interrupted = interrupted
 
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return type(self)(found, self.interrupted) if isinstance(key, slice) else found
+
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each prompt, example, token or effect."""
         import pandas

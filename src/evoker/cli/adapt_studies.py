@@ -44,7 +44,9 @@ def compare(
     evidencing: Evidencing,
     spreading: Spreading,
 ) -> None:
-    """Compare search methods on the same latents: Table 1 and Figures 2-5, and activation against time.
+    """Compare search methods on the same latents.
+
+    The ADAPT paper's Table 1 and Figures 2-5, and activation against time.
 
     Example: evoker study compare demo --latents 0-7 --methods gcg,evoke:effort=quick --out comparison
     """
@@ -61,7 +63,9 @@ def sample(
     evidencing: Evidencing,
     spreading: Spreading,
 ) -> None:
-    """Measure density, locality and diversity, and draw the stratified, balanced and hardness-weighted samples.
+    """Draw samples of latents by their traits and hardness.
+
+    Density, locality and diversity; the stratified, balanced and hardness-weighted samples.
 
     Example: evoker study sample demo --out samples
     """
@@ -69,7 +73,9 @@ def sample(
 
 
 def gradients(sources: Sources, *, studying: Studying, loading: Loading, spreading: Spreading) -> None:
-    """Set the gradient estimate against swaps from the model and at random: Figures 6-9.
+    """Measure how well the gradient predicts good swaps.
+
+    It is set against swaps from the model and at random: the ADAPT paper's Figures 6-9.
 
     Example: evoker study gradients demo --latents 0-3 --set every=10 --out signal
     """
@@ -86,7 +92,9 @@ def consistency(
     evidencing: Evidencing,
     spreading: Spreading,
 ) -> None:
-    """Measure how GCG's result varies across starts and seeds: Figures 10-11.
+    """Measure how GCG varies across starts and seeds.
+
+    The ADAPT paper's Figures 10-11.
 
     Example: evoker study consistency demo --latents 0-3 --out starts
     """
@@ -102,7 +110,9 @@ def fluency(
     evidencing: Evidencing,
     spreading: Spreading,
 ) -> None:
-    """Run GCG under several fluency penalties: Figure 12.
+    """Run GCG under several fluency penalties.
+
+    The ADAPT paper's Figure 12.
 
     Example: evoker study fluency demo --latents 0-3 --out sweep
     """
@@ -116,7 +126,7 @@ def rate(
     page: Annotated[Path | None, Option(help="Where to write the page. [default: FOLDER/rate.html]")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Write a page on which people rate the methods' prompts, blind, and export their ratings.
+    """Write a page on which people rate prompts, blind.
 
     Example: evoker study rate comparison
     """
@@ -129,7 +139,9 @@ def ratings(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Exported from the rating page.")],
     out: Folder,
 ) -> None:
-    """Analyse raters' files: agreement, ratings by method, and their relation to activation: Figures 13-15.
+    """Analyse the files that raters exported.
+
+    Agreement, ratings by method, and their relation to activation: the ADAPT paper's Figures 13-15.
 
     Example: evoker study ratings comparison first.csv second.csv --out rated
     """

@@ -65,3 +65,10 @@ def main() -> None:
     except EvokerError as error:
         tell(f"Error: {error}")
         sys.exit(1)
+    except (MemoryError, RuntimeError) as error:  # in a pass that cannot be made smaller
+        from evoker.engine.hardware import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        tell("Error: Out of memory. Try --dtype bfloat16, --device auto, or shorter texts.")
+        sys.exit(1)

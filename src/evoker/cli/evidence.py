@@ -1,5 +1,6 @@
 """The commands about published SAEs and dataset examples."""
 
+from itertools import groupby
 from typing import Annotated
 
 from typer import Argument, Option
@@ -26,8 +27,9 @@ def examples(
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Show latents' top dataset examples and density: in your corpus, or else from beside the SAE or Neuronpedia.
+    """Show latents' top dataset examples and density.
 
+    They are found in your corpus, or else taken from beside the SAE or from Neuronpedia.
     Other commands take the folder of --out as their --examples.
 
     Example: evoker examples demo 0-3 --corpus notes.txt --out my-examples
@@ -45,20 +47,21 @@ def examples(
 
 
 def releases(release: Annotated[str | None, Argument(metavar="[RELEASE]")] = None) -> None:
-    """List the published SAEs that load as RELEASE:SAE_ID, or one release's SAEs. It downloads nothing.
+    """List the published SAEs that load as RELEASE:SAE_ID.
+
+    With a release's name, it lists that release's SAEs. It downloads nothing.
 
     Example: evoker releases gpt2-small-res-jb
     """
     from evoker.latents.releases import describe, survey
-    from evoker.report.terminal import plain_table
 
     if release:
         for sae_id in describe(release).sites:
             print(f"{release}:{sae_id}")
         return
     found = survey()
-    rows = [
-        [r.name, r.model, f"refused: {r.refusal}" if r.refusal else " ".join(r.kinds) + "*" * r.pickled] for r in found
-    ]
-    show(plain_table(["release", "model", "sites"], rows))
+    for model, own in groupby(sorted(found, key=lambda one: (one.model.lower(), one.name)), lambda one: one.model):
+        print(model)
+        for one in own:
+            print(f"  {one.name:50} {'refused' if one.refusal else ' '.join(one.kinds) + '*' * one.pickled}")
     tell(f"{sum(not one.refusal for one in found)} of {len(found)} releases load; those with * need --allow-pickle.")

@@ -29,9 +29,9 @@ def scan(
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Find generation features: latents that make the model say one thing in any context.
+    """Find latents that make the model say one thing in any context.
 
-    With --out, running it again with another --threshold or --token reads the saved scan.
+    These are generation features. With --out, another --threshold or --token reads the saved scan.
 
     Example: evoker scan demo --token of
     """

@@ -28,7 +28,9 @@ def generation(
     loading: Loading,
     evidencing: Evidencing,
 ) -> None:
-    """Count and validate generation features, beside the logit lens: Tables 1-2 and Figures 2-3.
+    """Count and validate generation features.
+
+    With the logit lens beside them: the generation paper's Tables 1-2 and Figures 2-3.
 
     Example: evoker study generation demo --latents 0-63 --strengths 200 --noise 1 --out features
     """
@@ -45,7 +47,9 @@ def categories(
     endpoint: Annotated[str | None, Option(help="An OpenAI-compatible base URL; its key is EVOKER_API_KEY.")] = None,
     threshold: Annotated[float, Option(min=0, max=1, help="The effect that makes a generation feature.")] = 0.8,
 ) -> None:
-    """Sort the tokens of generation features into the paper's six categories: Tables 3 and 5-10.
+    """Sort the tokens of generation features into categories.
+
+    The generation paper's Tables 3 and 5-10.
 
     Example: evoker study categories my-scan --chat Qwen/Qwen2.5-7B-Instruct --out kinds
     """

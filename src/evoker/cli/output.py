@@ -89,7 +89,7 @@ class _Bars:
         self._display.start()
 
     def _log(self, task: str, done: float, total: float) -> None:
-        if time.monotonic() - self._logged >= _LOG_EVERY:
+        if done < total and time.monotonic() - self._logged >= _LOG_EVERY:
             self._logged = time.monotonic()
             tell(f"{task}: {done / total:.0%}")
 

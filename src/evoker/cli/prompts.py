@@ -31,7 +31,9 @@ def explain(
     page: Page = None,
     as_json: Json = False,
 ) -> None:
-    """Show what makes a latent fire and what it makes the model say, here and as a page.
+    """Show what makes a latent fire and what it makes the model say.
+
+    The answer also goes to a page.
 
     Example: evoker explain demo 12
     """

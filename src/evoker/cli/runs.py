@@ -14,7 +14,9 @@ Run = Annotated[Path, Argument(metavar="RUN", help="A folder made with --out.")]
 
 
 def report(run: Run, page: Page = None) -> None:
-    """Write a run as an atlas: one page with a searchable table and a card for each latent. It takes a study too.
+    """Write a run as a searchable page.
+
+    It has a table of the latents and a card for each. RUN may also be a study's folder.
 
     Example: evoker report my-run
     """
@@ -31,7 +33,9 @@ def report(run: Run, page: Page = None) -> None:
 
 
 def export(run: Run, file: Annotated[Path, Argument(metavar="FILE", help="A new .parquet or .csv file.")]) -> None:
-    """Write a run as one table, with a row for each prompt, example or effect.
+    """Write a run as Parquet or CSV.
+
+    It has a row for each prompt, example or effect.
 
     Example: evoker export my-run prompts.csv
     """

@@ -42,8 +42,8 @@ def suits_graphs(model: Model) -> bool:
     return model.device.type == "cuda" and is_static and not _is_spread_or_quantised(model)
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
 def _free(device: torch.device) -> int:

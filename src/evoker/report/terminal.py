@@ -121,13 +121,9 @@ def evidence_summary(found: Sequence[Evidence]) -> RenderableType:
 
 
 def captioned(caption: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> RenderableType:
-    return Group(_heading(caption), plain_table(columns, rows))
-
-
-def plain_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
     """Any values, with text to the left and numbers to the right."""
     headers = ["<" * isinstance(value, str) + visible(name) for name, value in zip(columns, rows[0], strict=True)]
-    return table(headers, ([Text(wording.cell(value)) for value in row] for row in rows))
+    return Group(_heading(caption), table(headers, ([Text(wording.cell(value)) for value in row] for row in rows)))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:

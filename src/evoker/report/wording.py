@@ -9,6 +9,7 @@ from evoker.runs import Visualization
 from evoker.search.measure import Prompt
 
 _MARKS = {"\n": "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}", "\t": "\N{RIGHTWARDS ARROW TO BAR}"}
+_WEAK = 0.8  # a ratio
 _UNSEEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
 
 
@@ -87,6 +88,8 @@ def search_notes(result: Visualization) -> list[str]:
         notes.append("The search was interrupted: these are its best so far.")
     if result.objective != "negative" and result.prompts[0].activation <= 0:
         notes.append("It did not fire on any prompt found; these came closest.")
+    elif result.method == "evoke" and (result.prompts[0].ratio or 1) < _WEAK:
+        notes.append("The best prompt is well below the top example; more effort may find what it lacks.")
     if result.top_example:
         corpus = result.corpus or "a corpus of unrecorded size"
         notes.append(f"Ratios are to the top example, {result.top_example:.2f}, in {corpus}.")

@@ -30,9 +30,9 @@ def hardness(activations: ArrayLike, top: float) -> float:
 
 
 def percentile_bins(values: ArrayLike, count: int) -> NDArray[np.int64]:
-    """From 1 to `count`. Equal values share the highest bin that any of them would have."""
-    ranks = stats.rankdata(values, method="max").astype(int)
-    return -(-ranks * count // len(ranks))
+    """From 1 to `count`. Equal values share the bin of their middle rank, and infinite ones are in the last."""
+    shares = (stats.rankdata(values) - 0.5) / np.size(values)
+    return np.where(np.equal(values, np.inf), count, 1 + (shares * count).astype(int))
 
 
 def wilcoxon(first: ArrayLike, second: ArrayLike) -> float:

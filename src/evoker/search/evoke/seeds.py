@@ -41,7 +41,7 @@ def load_seeds(engine: Engine, objective: Objective, count: int) -> Seeds:
     key = _RECIPE, ROWS, ROW, engine.model.fingerprint(), engine.dtype, engine.device.type
     head = objective.dictionary.lead
     cached = partial(cached_tensor, "seeds")
-    texts = [cached((key, i), partial(_sample, engine, i, count)) for i in range(count)]
+    texts = [cached((key, i), partial(engine.fitting, partial(_sample, engine, i, count))) for i in range(count)]
     blocks = []
     for i, text in enumerate(texts):
         progress.report("Reading seed text", i, count)
@@ -55,12 +55,16 @@ def _sample(engine: Engine, block: int, count: int) -> Tensor:
     length = min(ROW, engine.model.window - 2)
     uniform = torch.from_numpy(np.random.default_rng(block).random((length, ROWS, 1)))
     special = engine.tensor(np.flatnonzero(~engine.model.tokens.ordinary))
+    parts = uniform.split(max(1, engine.budget // 6), 1)  # a row's text does not depend on its companions
 
-    def choose(step: int, logits: Tensor) -> Tensor:
-        progress.report("Sampling seed text, once for this model", block + (step + 1) / length, count)
-        return draw(logits.index_fill_(1, special.to(logits.device), -torch.inf).softmax(-1), uniform[step])[:, 0]
+    def choose(part: int, step: int, logits: Tensor) -> Tensor:
+        done = block + (part + (step + 1) / length) / len(parts)
+        progress.report("Sampling seed text, once for this model", done, count)
+        return draw(logits.index_fill_(1, special.to(logits.device), -torch.inf).softmax(-1), parts[part][step])[:, 0]
 
-    return torch.stack(list(generate(engine, (engine.model.tokens.start,), ROWS, length, choose)), 1)
+    start = (engine.model.tokens.start,)
+    columns = (generate(engine, start, part.shape[1], length, partial(choose, i)) for i, part in enumerate(parts))
+    return torch.cat([torch.stack(list(own), 1) for own in columns])
 
 
 @torch.no_grad()
