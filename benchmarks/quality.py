@@ -33,7 +33,8 @@ def timed(latents, method: str):
 def describe(name: str, results, meters, rate: float) -> str:
     best, took = [result.prompts[0] for result in results], sum(meter.seconds for meter in meters)
     return (
-        f"{name:9} {took / len(best):6.2f} s a latent  {sum(r.candidates for r in results) / took:.0f} candidates/s"
+        f"{name:9} {took / len(best):6.2f} s a latent ({fmean(r.seconds for r in results):.2f} searching)"
+        f"  {sum(r.candidates for r in results) / took:.0f} candidates/s"
         f"  {sum(meter.flops for meter in meters) / took / rate:.0%} of matmul"
         f"  activation {fmean(p.activation for p in best):.2f}  ratio {fmean(p.ratio or 0 for p in best):.3f}"
         f"  cross-entropy {fmean(p.cross_entropy for p in best):.1f}  {peak_gib():.1f} GiB"

@@ -53,7 +53,7 @@ class Network:
         self.config = self.module.config.get_text_config()
         if attention:
             self.config._attn_implementation = attention
-        self.blocks_path, self.blocks = self._find_blocks()
+        self.blocks = self._find_blocks()
         self.embedding = self.module.get_input_embeddings()
         self.head = self.module.get_output_embeddings()
         for table in (self.embedding, self.head):  # searches read these weights themselves
@@ -125,11 +125,11 @@ class Network:
         written = down(1024 * one_hot) - down(0 * one_hot[:1])
         return getattr(self.blocks[layer], "post_feedforward_layernorm", nn.Identity())(written)
 
-    def _find_blocks(self) -> tuple[str, nn.ModuleList]:
+    def _find_blocks(self) -> nn.ModuleList:
         for path, part in self.module.named_modules():
             is_text = "vision" not in path and "audio" not in path
             if is_text and isinstance(part, nn.ModuleList) and len(part) == self.config.num_hidden_layers:
-                return path, part
+                return part
         raise EvokerError(f"Cannot find the list of layers in this {self.config.model_type} model.")
 
     def _module_at(self, path: str) -> Any:
