@@ -40,7 +40,7 @@ class _Linear:
 
     @cached_property
     def packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), _FEW_ROWS_PACKED)
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, _FEW_ROWS_PACKED)
 
     def __call__(self, x: Tensor) -> Tensor:
         is_small = _rows(x) <= _FEW_ROWS_PACKED
