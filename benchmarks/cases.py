@@ -102,7 +102,6 @@ CASES = [
     Case("quick", "gpt2", 10, 1, also_command=True),
     Case("quick", "gpt2", 2, 16),
     Case("quick", "smollm2", 3, 1, 40),
-    Case("quick", "pythia", 0, 256),
     Case("normal", "pythia", 4, 1, also_command=True),
     Case("l0.1", "gpt2", 2, 2, also_command=True),
     Case("l0.1", "pythia", 4, 16, 40),
@@ -122,5 +121,6 @@ CASES = [
     Case("examples", "gpt2", 2, 16, also_command=True),
     Case("examples", "pythia", 4, 1),
     Case("report", "pythia", 4, 256, also_command=True),
+    Case("quick", "pythia", 0, 256),
 ]
 START_UP = [["--help"], ["score", "demo", "12", "Hello"]]

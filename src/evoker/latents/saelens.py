@@ -3,12 +3,9 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from httpx import HTTPError
-from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -25,7 +22,6 @@ _KINDS = ("standard", "gated", "jumprelu", "topk")
 _CENTRED_HOOKS = ("hook_resid_pre", "hook_resid_mid", "hook_resid_post", "hook_attn_out", "hook_mlp_out", "hook_embed")
 _PROCESSING = ("center_writing_weights", "center_unembed", "fold_ln", "fold_value_biases")
 _HARMLESS_OPTIONS = ("device", "device_map", "dtype", "torch_dtype", "n_devices", "attn_implementation", "n_ctx")
-_FAULTS = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
 
 
 def directory() -> dict[str, Any]:
@@ -39,9 +35,10 @@ def read_release(release: str, sae_id: str) -> Checkpoint:
 
     try:
         with warnings.catch_warnings(action="ignore"):  # they are about conventions, which we apply or refuse
-            return read_object(SAE.from_pretrained(release, sae_id))
-    except (*_FAULTS, HTTPError, EntryNotFoundError, UnpicklingError) as error:
+            sae = SAE.from_pretrained(release, sae_id)
+    except Exception as error:  # its many loaders raise whatever their HTTP clients and readers do
         raise EvokerError(download_problem(f"the SAE {release}:{sae_id}", error)) from None
+    return read_object(sae)
 
 
 def read_folder(folder: Path) -> Checkpoint:
@@ -59,7 +56,7 @@ def read_folder(folder: Path) -> Checkpoint:
     try:
         with warnings.catch_warnings(action="ignore"):
             sae = SAE.load_from_disk(folder, dtype="float32", converter=convert)
-    except _FAULTS as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise EvokerError(f"Cannot load the SAE in {folder}: {type(error).__name__}: {first_line(error)}") from None
     return replace(read_object(sae), examples=examples_in(folder))
 
