@@ -159,6 +159,14 @@ def hooked(model, module, ids, side="output"):
     return seen[0][0], logits
 
 
+def our_hooks(model):
+    """Transformers leaves hooks of its own on a model that was once asked for its hidden states."""
+    hooks = [
+        hook for part in model.modules() for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
+    ]
+    return [hook for hook in hooks if not getattr(hook, "__module__", "").startswith("transformers")]
+
+
 def directions(name, layer=1, count=4, **options):
     model, tokenizer = plain(name)
     rows = torch.randn(count, model.config.get_text_config().hidden_size, generator=torch.Generator().manual_seed(1))

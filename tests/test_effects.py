@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import FAMILIES, REAL, assert_close, blocks, directions, first, plain
+from conftest import FAMILIES, REAL, assert_close, blocks, directions, first, our_hooks, plain
 
 import evoker
 from evoker.effects.clusters import Clusterer
@@ -180,4 +180,4 @@ def test_nan_is_an_error_that_suggests_another_dtype():
         for verb in (evoker.scan, evoker.visualize, lambda x: evoker.score(x, "a"), lambda x: evoker.steer(x, "a")):
             with pytest.raises(evoker.EvokerError, match="bfloat16 or float32"):
                 verb(latents[0])
-    assert not any(m._forward_hooks or m._forward_pre_hooks for m in network.module.modules())
+    assert not our_hooks(network.module)

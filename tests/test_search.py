@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from conftest import BRIEF, assert_close, blocks, directions, hooked, plain
+from conftest import BRIEF, assert_close, blocks, directions, hooked, our_hooks, plain
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -100,7 +100,7 @@ def test_the_callers_model_is_left_as_it_was():
     assert result.prompts[0].activation > 0
     assert (model.training, model.config._attn_implementation, repr(model)) == (True, "sdpa", layout)
     assert all(p.requires_grad and p.grad is None for p in model.parameters())
-    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+    assert not our_hooks(model)
     assert all(torch.equal(weights[name], x) for name, x in model.state_dict().items())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import sae_lens
 import torch
-from conftest import LAYERS, WIDTH, assert_close, blocks, directions, hooked, plain
+from conftest import LAYERS, WIDTH, assert_close, blocks, directions, hooked, our_hooks, plain
 from huggingface_hub.errors import GatedRepoError
 from hypothesis import given
 from hypothesis import strategies as st
@@ -263,8 +263,9 @@ def test_search_corpus_and_steering_all_start_with_the_same_one_token(name):
 def test_no_hook_outlives_an_exception():
     network = directions("llama").dictionary.model.network
     with pytest.raises(ZeroDivisionError), network.tap(Site("mlp_out", 1)).editing(lambda _: 1 / 0):
+        assert our_hooks(network.module)
         network(input_ids=torch.tensor([[0, 5]]))
-    assert not any(part._forward_hooks or part._forward_pre_hooks for part in network.module.modules())
+    assert not our_hooks(network.module)
 
 
 @pytest.mark.parametrize(
