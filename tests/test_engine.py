@@ -1,5 +1,7 @@
 """Every fast path against plain eager transformers."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -101,7 +103,7 @@ def test_a_glance_equals_a_pass_with_the_parents_stale_keys(inserts):
     sees[9, position] = inserts
     mask = torch.where(sees, 0.0, -torch.inf)[None, None]
     with torch.no_grad():
-        expected = model(ids, mask, told, output_hidden_states=True).hidden_states[2][0, -1]
+        expected = copy.deepcopy(model)(ids, mask, told, output_hidden_states=True).hidden_states[2][0, -1]
     engine = Engine(directions("llama").dictionary.model, torch.float32)
     assert_close(
         serve(engine, Glance([Splice(PARENT, position, token, inserts)], (Site("resid_post", 1),)))[0][0], expected
