@@ -14,7 +14,7 @@ from evoker.engine import Engine, attention, fusion, graphs, hardware, head, mat
 from evoker.model import FINAL, Site
 
 
-@pytest.mark.parametrize(("rows", "outputs"), [(1, 512), (96, 512), (97, 512), (200, 2**14)])
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 512), (128, 512), (129, 512), (200, 2**14)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_either_back_end_gives_the_same_product_and_gradient(rows, outputs, transposed):
     generator = torch.Generator().manual_seed(0)
@@ -103,7 +103,7 @@ def test_compiled_functions_are_whole_graphs_with_the_same_values(monkeypatch):
     assert not head._mean_softmax._failed
 
 
-def test_a_packed_layer_gives_the_same_product_and_gradient():
+def test_a_layer_with_copied_weights_gives_the_same_product_and_gradient():
     layer = copy.deepcopy(plain("gpt2")[0].transformer.h[0].mlp.c_fc).requires_grad_(False)
     x = torch.randn(1, 7, 768, generator=torch.Generator().manual_seed(0), requires_grad=True)
     expected = layer(x)

@@ -1,5 +1,6 @@
 """Long runs that are killed, fill their disk, lose workers, or run on models that are offloaded or quantised."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import weakref
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -246,3 +248,26 @@ def test_memory_that_cannot_be_saved_is_one_line(run, tiny, monkeypatch):
     monkeypatch.setattr(evoker.model.Model, "forward", Mock(side_effect=torch.OutOfMemoryError))
     code, _, messages = run("scan", "neurons", 0, *tiny)
     assert (code, messages.splitlines()[-1][:21]) == (1, "Error: Out of memory.")
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda latents: evoker.visualize(latents, steps=2),
+        lambda latents: evoker.explain(latents, steps=2),
+        lambda latents: evoker.examples(latents, ["some text"]),
+        evoker.scan,
+    ],
+)
+def test_a_call_frees_its_copies_of_the_weights_without_a_collection(verb, monkeypatch):
+    latents, layers = directions("llama")[:2], []
+    monkeypatch.setattr(
+        "evoker.engine.matmul.route_linears", lambda own: layers.extend(map(weakref.ref, own.modules()))
+    )
+    gc.disable()
+    try:
+        verb(latents)
+        assert layers
+        assert not any(layer() is not None for layer in layers)
+    finally:
+        gc.enable()

@@ -1,7 +1,6 @@
 """Replacing a site's tensor at the last token of some prompts, for many vectors at once."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -21,7 +20,7 @@ class Intervener:
             raise EvokerError(f"Nothing can be written to {site}: no module of the model emits it.")
         self.engine, self.prompts, self.site = engine, list(prompts), site
         self.layer = (engine.network.layer_of(site) or 0) + (site.kind == "resid_post")  # the first block to run
-        self._layout = lru_cache(2)(self._lay_out)
+        self._layouts: dict[int, tuple[Batch, Tensor, Resume | None]] = {}
         self._clean = self._batch(1)
         final, self._residual = engine.run(self._clean, [FINAL, Site("resid_post", max(0, self.layer - 1))])
         self.baseline = engine.head.probabilities(final[self._leaves(self._clean)]).mean(0)
@@ -38,7 +37,9 @@ class Intervener:
     @torch.no_grad()
     def run(self, vectors: Tensor) -> Tensor:
         """The output head's input for each replacement. Both are [latents, prompts, width]."""
-        batch, leaves, resume = self._layout(len(vectors))
+        if (count := len(vectors)) not in self._layouts:
+            self._layouts = {count: self._lay_out(count)}
+        batch, leaves, resume = self._layouts[count]
 
         def replace(x: Tensor) -> Tensor:
             rows = x.flatten(0, -2).index_copy(0, leaves.to(x.device), vectors.flatten(0, 1).to(x))

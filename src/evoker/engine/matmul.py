@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-_FEW_ROWS, _FEW_ROWS_PACKED = 96, 224
+_FEW_ROWS = 128
 _MANY_OUTPUTS = 2**14
 _SMALL = 2**18  # weights; below it the call costs more than it saves
-_PACKED_MODEL = 4e8  # parameters; up to here a second copy of the weights is a fair price
-_BEFORE_PACKING = 5  # small products, which is as many as a scan or a corpus ever needs
+_COPIED = 4e8  # weights; up to here a second copy is a fair price
+_BEFORE_COPYING = 5  # small products, which is as many as a scan or a corpus ever needs
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -25,28 +25,31 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def route_linears(blocks: nn.Module) -> None:
     """Give plain linear layers the faster back end. Quantised and offloaded ones stay as they are."""
-    packs = sum(weight.numel() for weight in blocks.parameters()) <= _PACKED_MODEL
-    for layer in blocks.modules():
-        if type(layer) in (nn.Linear, Conv1D) and _suits(layer.weight) and "forward" not in vars(layer):
-            layer.forward = _Linear(layer, packs)
+    plain: list[Any] = [m for m in blocks.modules() if type(m) in (nn.Linear, Conv1D) and "forward" not in vars(m)]
+    layers = [layer for layer in plain if _suits(layer.weight)]
+    sizes = [layer.weight.numel() * isinstance(layer, Conv1D) for layer in layers]
+    sizes = sizes if sum(sizes) <= _COPIED else [0] * len(sizes)
+    # One block, which goes back to the system whole. Many smaller ones would stay in the heap, more with each call.
+    for layer, room in zip(layers, torch.empty(sum(sizes)).split(sizes), strict=True):
+        layer.forward = _Linear(layer, room)
 
 
 class _Linear:
-    """With few rows, most of a product's time goes on rearranging the weights, so that is done once."""
+    """GPT-2 stores its weights transposed, which oneDNN reads slowly. They are copied to `room`, if it has any."""
 
-    def __init__(self, layer: Any, packs: bool) -> None:
+    def __init__(self, layer: Any, room: Tensor) -> None:
         self.weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        self.bias, self.packs, self._small_calls = layer.bias, packs, 0
+        self.bias, self._room, self._small_calls = layer.bias, room, 0
 
     @cached_property
-    def packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight, _FEW_ROWS_PACKED)
+    def _copy(self) -> Tensor:
+        return torch.cat(self.weight.split(64, 1), 1, out=self._room.view(self.weight.shape))  # in cache-sized strips
 
     def __call__(self, x: Tensor) -> Tensor:
-        is_small = _rows(x) <= _FEW_ROWS_PACKED
+        is_small = _rows(x) <= _FEW_ROWS
         self._small_calls += is_small
-        if self.packs and is_small and self._small_calls > _BEFORE_PACKING:
-            return _OneDnn.apply(x, self.packed, self.weight, self.bias)
+        if is_small and len(self._room) and self._small_calls > _BEFORE_COPYING:
+            return _OneDnn.apply(x, self._copy, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
 
     def __deepcopy__(self, _memo: object) -> Self:

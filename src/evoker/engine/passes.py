@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -135,14 +136,11 @@ class Engine:
 
     @contextmanager
     def _resuming(self, resume: Resume) -> Iterator[None]:
-        skipped = {block: block.forward for block in self.network.blocks[: resume.layer]}
-        for block in skipped:
-            block.forward = lambda *_args, **_kwargs: resume.residual[None]
-        try:
+        with ExitStack() as stack:
+            # Putting a bound `forward` back would tie the block in a cycle, and keep its weights until a collection.
+            for block in self.network.blocks[: resume.layer]:
+                stack.enter_context(patch.object(block, "forward", lambda *_args, **_kwargs: resume.residual[None]))
             yield
-        finally:
-            for block, forward in skipped.items():
-                block.forward = forward
 
     @torch.no_grad()
     def _try_sharing(self) -> bool:
