@@ -69,12 +69,11 @@ def search(sources: list[Latents], methods: Methods, out: str | Path | None, **s
     """With `out`, each source and method has a run folder in it. `settings` go to every method."""
     spread, named = Spread.take(settings), labelled(methods).items()
     works = [(label, Visualizing(list(map(maximise, one)), m, settings)) for one in sources for label, m in named]
-    found = []
-    for done, (label, work) in enumerate(works):
-        progress.report("Study", done, len(works))
-        found += _run(label, work, out, spread)
-        vars(work).pop("driver", None)  # with its engine and seeds
-    progress.report("Study", len(works), len(works))
+    found, total = [], len(works)
+    for done in range(total):
+        progress.report("Study", done, total)
+        found += _run(*works.pop(0), out, spread)  # so that its engine and seeds go when it ends
+    progress.report("Study", total, total)
     return found
 
 
