@@ -13,6 +13,7 @@ import sys
 import time
 import tracemalloc
 import weakref
+from itertools import count
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -154,18 +155,32 @@ def test_joining_a_running_ray_and_a_changed_model_is_refused(tiny_folder):
         evoker.scan(directions("gemma2"), workers=1)
 
 
+def growth(search):
+    """Bytes that our own code holds at step 300 beyond step 75. Python's free lists and other threads are left out."""
+    steps, held, ours = count(1), [], tracemalloc.Filter(True, f"{evoker.__path__[0]}/*")
+
+    def note(*_):
+        if next(steps) in (75, 300):
+            gc.collect()
+            held.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([ours]).traces))
+
+    tracemalloc.start()
+    with evoker.progress.listening(note):
+        search()
+    tracemalloc.stop()
+    return held[1] - held[0]
+
+
 def test_memory_is_flat_over_300_steps_and_forgetting_changes_nothing(monkeypatch):
-    latent, sizes = directions("llama", layer=0)[0], []
+    latent = directions("llama", layer=0)[0]
     settings = SEARCH | {"iterations": 300, "slots": 1, "candidates": 16, "length": 6}
     expected = evoker.visualize(latent, **settings | {"iterations": 40, "penalty": 0.1})
+    remembering = growth(lambda: evoker.visualize(latent, **settings))
     monkeypatch.setattr("evoker.search.state.MEMORY", 200)
     monkeypatch.setattr("evoker.search.constraints.REMEMBERED", 200)
     assert texts([evoker.visualize(latent, **settings | {"iterations": 40, "penalty": 0.1})]) == texts([expected])
-    tracemalloc.start()
-    with evoker.progress.listening(lambda *_: sizes.append(tracemalloc.get_traced_memory()[0])):
-        evoker.visualize(latent, **settings)
-    tracemalloc.stop()
-    assert max(sizes[200:]) - max(sizes[50:100]) < 200 * 1000  # a step leaves only its line of the trajectory
+    # A step leaves only its line of the trajectory.
+    assert growth(lambda: evoker.visualize(latent, **settings)) < 200 * 1000 < remembering
 
 
 def check_against_its_own_forward_pass(model, tolerance):
