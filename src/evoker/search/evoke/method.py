@@ -17,6 +17,7 @@ from evoker.search.selection import varied
 from evoker.search.state import Search
 
 _SPARES = 8  # starts beyond the climbers, so that a short search still has several prompts to return
+_LIGHTER = 0.003  # how much the penalty falls for the polish
 
 
 class Evoke(Method):
@@ -36,6 +37,8 @@ class Evoke(Method):
     """The same in the second half."""
     steps: int | None = Field(default=None, ge=0)
     """Steps."""
+    polish: float | None = Field(default=None, ge=0, le=1)
+    """The share of the steps, at the end, that go to the better half of the survivors under a lighter penalty."""
     patience: int | None = Field(default=None, ge=1)
     """Steps without a gain after which a climber gives its place to the next."""
     glances: int | None = Field(default=None, ge=0)
@@ -65,13 +68,22 @@ class Evoke(Method):
         climbers = list(map(Climber, starts, entropies))
         climb = Climb(search, plan, Proposer(search, plan.model_share, [prompt[-1] for prompt in starts]), climbers)
         for step in range(plan.steps):
-            climb.weight = plan.penalty * abs(max(search.values[climber.prompt] for climber in climbers))
-            width = plan.width(max(step / plan.steps, search.spent))  # a time limit hurries the narrowing
-            working = [climber for climber in climbers if climber.stalls < plan.patience][:width]
-            yield from climb.step(working)
+            penalty = plan.penalty if step < plan.climbing else max(0.0, plan.penalty - _LIGHTER)
+            climb.weight = penalty * abs(max(search.values[climber.prompt] for climber in climbers))
+            yield from climb.step(_working(plan, climbers, step, search.spent))
             climbers.sort(key=climb.fitness, reverse=True)
             search.record([climber.prompt for climber in climbers], (step + 1) / plan.steps)
 
     def finalists(self, search: Search, count: int) -> list[Ids]:
         """The climbers as they stand, fittest first: an earlier prompt with a higher activation read worse."""
         return varied(search.trajectory[-1].token_ids, count)
+
+
+def _working(plan: Plan, climbers: list[Climber], step: int, spent: float) -> list[Climber]:
+    """The climbers that take this step. `spent`, the share of a time limit, hurries the narrowing."""
+    if step < plan.climbing:
+        width = plan.width(max(step / plan.climbing, spent))
+        return [climber for climber in climbers if climber.stalls < plan.patience][:width]
+    for climber in climbers if step == plan.climbing else ():
+        climber.tried.clear()  # what failed on an earlier prompt, or under the full penalty, may work now
+    return climbers[: max(1, plan.survivors // 2)]

@@ -19,11 +19,17 @@ class Plan:
     prior: float
     model_share: float
     penalty: float
+    polish: float = 0.0
     endings: int = 5
     merges: int = 4
 
+    @property
+    def climbing(self) -> int:
+        """The steps before the polish."""
+        return round(self.steps * (1 - self.polish))
+
     def width(self, done: float) -> int:
-        """Climbers at work once this share of the search is done: it falls geometrically over the first half."""
+        """Climbers at work once this share of the climbing is done: it falls geometrically over the first half."""
         share = min(1.0, 2 * done)
         return round(self.climbers * (min(self.survivors, self.climbers) / self.climbers) ** share)
 
@@ -54,7 +60,8 @@ EFFORTS: dict[str, dict[str, Any]] = {
         "windows": 96,
         "climbers": 32,
         "survivors": 4,
-        "steps": 40,
+        "steps": 66,
+        "polish": 0.4,
         "patience": 3,
         "glances": 56,
         "checks": 9,
