@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evoker
-from evoker.engine import Bound, Engine, Glance, Gradient, Predict, Rank, Read, Splice
+from evoker.engine import Bound, Engine, Glance, Gradient, Parents, Predict, Rank, Read, Splice
 from evoker.engine.batches import padded_batches, tree_batches
 from evoker.latents import maximise
 from evoker.model import Site
@@ -80,6 +80,32 @@ def test_many_prompts_in_small_passes_score_as_they_do_alone(name):
     for i, prompt in enumerate(prompts):
         for actual, expected in zip(together, model.read(prompt, sites), strict=True):
             assert_close(actual[i], expected[-1])
+
+
+@pytest.mark.parametrize("site", ["resid_post", "resid_pre", "neurons", "attn_z"])
+@pytest.mark.parametrize("name", ["tiny-gpt2", "neox", "qwen3", "gemma2", "gemma3"])
+def test_children_that_reuse_their_parents_keys_score_as_they_do_alone(name, site):
+    latents, rng = directions(name), np.random.default_rng(0)
+    model, parents, run = latents.dictionary.model, Parents(), []
+    width = model.read(PARENT, [Site(site, 1)])[0].shape[1]
+    objective = maximise(evoker.load(torch.ones(1, width), latents, layer=1, site=site)[0])
+    engine = Engine(model, torch.float32)
+    engine.budget = 30  # several passes of each kind
+    older = [(0, *rng.integers(2, 4, rng.integers(2, 9)).tolist()) for _ in range(8)]
+    prompts = PROMPTS + older + [(*prompt[:-2], 9, prompt[-1]) for prompt in older]
+    splices = [Splice(PARENT, p, token, inserts) for p in (1, 3) for token in (9, PARENT[p]) for inserts in (0, 1)]
+    for group in (older, [PARENT]):
+        parents.age()
+        serve(engine, Gradient(group, objective, 1, parents))
+    engine.network.embedding.register_forward_hook(lambda _m, _i, out: run.append(out.shape[1]))
+
+    reading = serve(engine, Read(prompts, objective.sites, True, parents))
+    assert sum(run) < len({prompt[:n] for prompt in prompts for n in range(1, len(prompt) + 1)})
+    assert_close(reading.hidden[0], torch.stack([model.read(p, objective.sites)[0][-1] for p in prompts]))
+    replies = serve(engine, Predict(prompts, [0] * len(prompts), reading.traces, NONE_BANNED, 8))
+    for (_, surprise), prompt in zip(replies, prompts, strict=True):
+        assert_close(surprise, -model.forward(prompt)[1][range(len(prompt) - 1), list(prompt[1:])])
+    assert_close(*(serve(engine, Glance(splices, objective.sites, own))[0] for own in (parents, None)))
 
 
 @pytest.mark.parametrize("name", ["tiny-gpt2", "gemma3"])

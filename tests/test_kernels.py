@@ -103,12 +103,12 @@ def test_compiled_functions_are_whole_graphs_with_the_same_values(monkeypatch):
     assert not head._mean_softmax._failed
 
 
-def test_a_layer_with_copied_weights_gives_the_same_product_and_gradient():
+def test_a_layer_with_packed_weights_gives_the_same_product_and_gradient():
     layer = copy.deepcopy(plain("gpt2")[0].transformer.h[0].mlp.c_fc).requires_grad_(False)
     x = torch.randn(1, 7, 768, generator=torch.Generator().manual_seed(0), requires_grad=True)
     expected = layer(x)
     matmul.route_linears(layer)
-    actual = [layer(x) for _ in range(8)][-1]
+    actual = [layer(x) for _ in range(matmul._BEFORE_PACKING + 1)][-1]
     assert_close(actual, expected, 1e-5)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)), 1e-5)
 

@@ -3,13 +3,17 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
+import xxhash
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from evoker.cache import cached_tensor
+
 FLOOR = 0.005  # a token under this would seldom appear among the paper's 100 samples
 _SAMPLE = 8192  # rows of the table that its shape is estimated from
+_RECIPE = 1  # raise it when `_whitening` changes
 
 
 class Clusterer:
@@ -23,8 +27,8 @@ class Clusterer:
         self.table, self.similarity = table, similarity
         sample = table[:: max(1, len(table) // _SAMPLE)].float()
         self.mean = sample.mean(0)
-        variances, axes = torch.linalg.eigh(sample.T.cov())
-        self.whiten = axes * variances.clamp(min=max(variances.median().item(), 1e-12)).rsqrt()
+        key = _RECIPE, sample.shape, xxhash.xxh3_128_hexdigest(sample.cpu().contiguous().numpy().data)
+        self.whiten = cached_tensor("whitening", key, lambda: _whitening(sample)).to(table.device)
 
     def heaviest(self, tokens: Tensor, mass: Tensor) -> NDArray[np.bool_]:
         """Which of each row's tokens, [latents, k] and likeliest first, form the component with the most mass."""
@@ -39,3 +43,8 @@ class Clusterer:
         labels = connected_components(graph, directed=False)[1].reshape(-1, k)
         totals = np.bincount(labels.ravel(), (mass * real).cpu().numpy().ravel())[labels]
         return labels == np.take_along_axis(labels, totals.argmax(1)[:, None], 1)
+
+
+def _whitening(sample: Tensor) -> Tensor:
+    variances, axes = torch.linalg.eigh(sample.T.cov())
+    return axes * variances.clamp(min=max(variances.median().item(), 1e-12)).rsqrt()

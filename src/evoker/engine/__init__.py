@@ -2,6 +2,7 @@
 
 from evoker.engine.batches import Splice
 from evoker.engine.gradients import Gradient, Rank
+from evoker.engine.parents import Parents
 from evoker.engine.passes import Engine
 from evoker.engine.predictions import Bound, Predict, Prediction
 from evoker.engine.reads import Glance, Read, Trace
@@ -14,6 +15,7 @@ __all__ = [
     "Glance",
     "Gradient",
     "Job",
+    "Parents",
     "Predict",
     "Prediction",
     "Rank",

@@ -16,6 +16,9 @@ NAME = "evoker_prefix_tree"
 _TILE = 32
 
 
+Keys = Callable[[Tensor], Tensor]  # sees each block's keys and then its values, [nodes, heads, width], and may add rows
+
+
 def lay_out(batch: Batch, rounded: Callable[[int], int] | None = None) -> tuple[Ints, Ints, Ints]:
     """The arrays of `Tiles`. With `rounded`, the counts of tiles and keys are padded up to what it gives."""
     count, depth = len(batch.position), batch.ids.shape[1]
@@ -26,8 +29,9 @@ def lay_out(batch: Batch, rounded: Callable[[int], int] | None = None) -> tuple[
     tile, query, column = (back >= 0).nonzero()
     seen = batch.nodes[batch.owner[queries[tile, query]], column]
     # Number each tile's distinct keys from 0.
-    pairs, slot = np.unique(tile * count + seen, return_inverse=True)
-    slot -= np.searchsorted(pairs, np.arange(tiles) * count)[tile]
+    stride = seen.max() + 1
+    pairs, slot = np.unique(tile * stride + seen, return_inverse=True)
+    slot -= np.searchsorted(pairs, np.arange(tiles) * stride)[tile]
     keys = np.zeros((tiles, size * (slot.max() // size + 1) if rounded else slot.max() + 1), np.int64)
     keys[tile, slot] = seen
     distance = np.full((*queries.shape, keys.shape[1]), -1)
@@ -41,8 +45,8 @@ class Tiles:
     Neighbours share most of their ancestors, so attention is one small dense problem a tile.
     """
 
-    def __init__(self, queries: Tensor, keys: Tensor, distance: Tensor) -> None:
-        self.queries, self.keys, self.distance = queries, keys, distance
+    def __init__(self, queries: Tensor, keys: Tensor, distance: Tensor, extend: Keys | None = None) -> None:
+        self.queries, self.keys, self.distance, self.extend = queries, keys, distance, extend
         self._masks: dict[int | None, Tensor] = {}
 
     def mask(self, window: int | None, like: Tensor) -> Tensor:
@@ -52,9 +56,10 @@ class Tiles:
         return self._masks[window].to(like.device)
 
 
-def _gather(x: Tensor, index: Tensor) -> Tensor:
+def _gather(x: Tensor, index: Tensor, extend: Keys | None = None) -> Tensor:
     """[1, heads, nodes, width] -> [tiles, heads, size, width]"""
-    rows = x[0].transpose(0, 1).index_select(0, index.flatten().to(x.device))
+    rows = x[0].transpose(0, 1)
+    rows = (extend(rows) if extend else rows).index_select(0, index.flatten().to(x.device))
     return rows.unflatten(0, index.shape).transpose(1, 2)
 
 
@@ -78,7 +83,7 @@ def _attend(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    q, k, v = _gather(query, tiles.queries), _gather(key, tiles.keys), _gather(value, tiles.keys)
+    q, k, v = _gather(query, tiles.queries), *(_gather(x, tiles.keys, tiles.extend) for x in (key, value))
     mask = tiles.mask(sliding_window, q)
     if softcap:
         mixed = _capped_attention(q, k, v, mask, scaling or q.shape[-1] ** -0.5, softcap)

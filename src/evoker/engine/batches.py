@@ -32,6 +32,11 @@ class Batch:
         """Each member's last node."""
         return self.nodes[np.arange(len(self.nodes)), self.lengths - 1][-len(self.members) :]
 
+    @property
+    def row(self) -> tuple[Ints, Ints]:
+        """The nodes' tokens and positions, as the model is given them."""
+        return self.ids[self.owner, self.position], self.position if self.position_ids is None else self.position_ids
+
 
 def tree_batches(prompts: Sequence[Ids], budget: int, shareable: Sequence[int] | None = None) -> Iterator[Batch]:
     """Batches of about `budget` nodes that each form a prefix tree, numbered depth first.

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from evoker.engine.batches import Batch
 from evoker.engine.matmul import linear
+from evoker.engine.parents import Parents
 from evoker.engine.passes import Engine
 from evoker.engine.requests import Request, ban, joined, spans
 from evoker.latents import Objective
@@ -23,6 +24,7 @@ class Gradient(Request):
     prompts: list[Ids]
     objective: Objective
     fixed: int
+    parents: Parents | None = None  # where to keep the prompts' keys and values
 
     @property
     def key(self) -> Hashable:
@@ -31,13 +33,15 @@ class Gradient(Request):
     @classmethod
     def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[list[Tensor]]:
         prompts, fixed = joined(r.prompts for r in requests), requests[0].fixed
-        objectives = [r.objective for r in requests for _ in r.prompts]
+        owners = [r for r in requests for _ in r.prompts]
         gradients: dict[int, Tensor] = {}
         cost = 1 + engine.last_layer(requests[0].objective.sites) // 2  # every layer's tensors are kept
         for batch in engine.batches(prompts, [fixed] * len(prompts), cost):
-            gradient = _backward(engine, batch, [objectives[i] for i in batch.members])
+            gradient, kept = _backward(engine, batch, [owners[i].objective for i in batch.members])
             for member, nodes, length in zip(batch.members, batch.nodes, batch.lengths, strict=True):
                 gradients[member] = gradient[nodes[fixed] : nodes[length - 1] + 1]
+                if kept and (parents := owners[member].parents):
+                    parents.keep(prompts[member], nodes, kept)
         return [[gradients[i] for i in range(len(prompts))[span]] for span in spans(r.prompts for r in requests)]
 
 
@@ -76,16 +80,25 @@ class Rank(Request):
         return top
 
 
-def _backward(engine: Engine, batch: Batch, objectives: list[Objective]) -> Tensor:
+def _backward(engine: Engine, batch: Batch, objectives: list[Objective]) -> tuple[Tensor, list[Tensor]]:
+    """The gradient, and what `Parents` keeps if the engine can use it: a trace, then each block's keys and values."""
     sites = objectives[0].sites
+    traced = [engine.trace_site(sites)] if engine.reuses else []
     leaves: list[Tensor] = []
+    keys: list[Tensor] = []
+
+    def noted(x: Tensor) -> Tensor:
+        keys.append(x)
+        return x
 
     def as_leaf(embedded: Tensor) -> Tensor:
         leaves.append(embedded.detach().requires_grad_())
         return leaves[0].clone()  # some models add to it in place
 
     with torch.enable_grad(), engine.network.tap(EMBEDDING).editing(as_leaf), engine.only_last_tokens(batch, sites):
-        hidden = [x[engine.tensor(batch.last)] for x in engine.run(batch, sites)]
+        outputs = engine.run(batch, [*sites, *traced], keys=noted if traced else None)
+        hidden = [x[engine.tensor(batch.last)] for x in outputs[: len(sites)]]
         rows = {objective: [i for i, o in enumerate(objectives) if o is objective] for objective in objectives}
         total = torch.cat([objective([x[own] for x in hidden]) for objective, own in rows.items()]).sum()
-        return torch.autograd.grad(total, leaves[0])[0].flatten(0, 1)
+        gradient = torch.autograd.grad(total, leaves[0])[0].flatten(0, 1)
+    return gradient, [x.detach() for x in outputs[len(sites) :] + keys]

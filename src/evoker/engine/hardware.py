@@ -34,6 +34,11 @@ def concurrency(model: Model) -> int:
     return GPU_SEARCHES if model.device.type == "cuda" else 16
 
 
+def outruns_tokeniser(model: Model) -> bool:
+    """Does scoring a prompt cost less than checking that it tokenises back?"""
+    return model.device.type != "cpu"
+
+
 def suits_graphs(model: Model) -> bool:
     """Other families may wait for the device inside a pass, which a graph cannot record."""
     config = model.network.config

@@ -11,8 +11,9 @@ from transformers.pytorch_utils import Conv1D
 _FEW_ROWS = 128
 _MANY_OUTPUTS = 2**14
 _SMALL = 2**18  # weights; below it the call costs more than it saves
-_COPIED = 4e8  # weights; up to here a second copy is a fair price
-_BEFORE_COPYING = 5  # small products, which is as many as a scan or a corpus ever needs
+_PACKED = 4e8  # weights; up to here a second copy is a fair price
+_PACKED_ROWS = 768
+_BEFORE_PACKING = 8  # small products, which is more than a scan or a corpus needs
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -27,29 +28,29 @@ def route_linears(blocks: nn.Module) -> None:
     """Give plain linear layers the faster back end. Quantised and offloaded ones stay as they are."""
     plain: list[Any] = [m for m in blocks.modules() if type(m) in (nn.Linear, Conv1D) and "forward" not in vars(m)]
     layers = [layer for layer in plain if _suits(layer.weight)]
-    sizes = [layer.weight.numel() * isinstance(layer, Conv1D) for layer in layers]
-    sizes = sizes if sum(sizes) <= _COPIED else [0] * len(sizes)
-    # One block, which goes back to the system whole. Many smaller ones would stay in the heap, more with each call.
-    for layer, room in zip(layers, torch.empty(sum(sizes)).split(sizes), strict=True):
-        layer.forward = _Linear(layer, room)
+    has_room = sum(layer.weight.numel() for layer in layers) <= _PACKED
+    for layer in layers:
+        layer.forward = _Linear(layer, has_room)
 
 
 class _Linear:
-    """GPT-2 stores its weights transposed, which oneDNN reads slowly. They are copied to `room`, if it has any."""
+    """A layer that is used often keeps a copy of its weights in oneDNN's own order, if there is room."""
 
-    def __init__(self, layer: Any, room: Tensor) -> None:
+    def __init__(self, layer: Any, has_room: bool) -> None:
         self.weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        self.bias, self._room, self._small_calls = layer.bias, room, 0
+        self.bias, self._has_room, self._small_calls = layer.bias, has_room, 0
 
     @cached_property
-    def _copy(self) -> Tensor:
-        return torch.cat(self.weight.split(64, 1), 1, out=self._room.view(self.weight.shape))  # in cache-sized strips
+    def _packed(self) -> Tensor:
+        # GPT-2's are stored transposed, and strips of them stay in the cache.
+        rows = self.weight if self.weight.is_contiguous() else torch.cat(self.weight.split(64, 1), 1)
+        return torch.ops.mkldnn._reorder_linear_weight(rows, _FEW_ROWS)
 
     def __call__(self, x: Tensor) -> Tensor:
-        is_small = _rows(x) <= _FEW_ROWS
+        is_small = _rows(x) <= _PACKED_ROWS
         self._small_calls += is_small
-        if is_small and len(self._room) and self._small_calls > _BEFORE_COPYING:
-            return _OneDnn.apply(x, self._copy, self.weight, self.bias)
+        if is_small and self._has_room and self._small_calls > _BEFORE_PACKING:
+            return _OneDnn.apply(x, self._packed, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
 
     def __deepcopy__(self, _memo: object) -> Self:

@@ -1,26 +1,30 @@
 """Forward passes on stock transformers modules that run only the layers and rows they need."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 from unittest.mock import patch
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evoker.engine import attention, fusion, hardware, matmul
-from evoker.engine.batches import Batch, Ints, padded_batches, tree_batches
+from evoker.engine import attention, fusion, hardware, matmul, skipping
+from evoker.engine.attention import Keys
+from evoker.engine.batches import Batch, padded_batches, tree_batches
 from evoker.engine.graphs import NODES, Graphs, bucket
 from evoker.engine.head import Head
 from evoker.errors import EvokerError
 from evoker.model import FINAL, Ids, Model, Site
 from evoker.model.network import FAMILIES, Network
-from evoker.model.taps import Tap, capture
+from evoker.model.taps import capture
 
 T = TypeVar("T")
+
+_SHARES: WeakKeyDictionary[Model, dict[torch.dtype, bool]] = WeakKeyDictionary()  # so that the check is made once
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,12 @@ class Engine:
         fusion.fuse(self.network.module)
         matmul.route_linears(self.network.blocks)
         self.head = Head(self.network)
-        self.shares = share and self._try_sharing()
-        if not self.shares:
-            self.network.config._attn_implementation = "eager"
+        verdicts = _SHARES.setdefault(model, {})
+        if share and self.dtype not in verdicts:
+            verdicts[self.dtype] = self._try_sharing()
+        self._share(share and verdicts[self.dtype])
         self.graphs = Graphs() if self.shares and hardware.suits_graphs(model) else None
+        self.reuses = self.shares and not self.graphs  # parents' keys, which would give graphs too many shapes
 
     @cached_property
     def unit_scales(self) -> tuple[Tensor, Tensor]:
@@ -65,40 +71,43 @@ class Engine:
         budget = max(1, self.budget // cost)
         return tree_batches(prompts, budget, shareable) if self.shares else padded_batches(prompts, budget)
 
-    def run(self, batch: Batch, sites: Sequence[Site], resume: Resume | None = None) -> list[Tensor]:
+    def run(
+        self, batch: Batch, sites: Sequence[Site], resume: Resume | None = None, keys: Keys | None = None
+    ) -> list[Tensor]:
         """Each site's tensor, [nodes, width]. Stops at the last site."""
         if not self.shares:
             return self._pass(sites, input_ids=self.tensor(batch.ids))
-        return self._tree_pass([self.tensor(x) for x in (*_row(batch), *attention.lay_out(batch))], sites, resume)
+        return self._tree_pass([self.tensor(x) for x in (*batch.row, *attention.lay_out(batch))], sites, resume, keys)
 
     def read(
-        self, batch: Batch, sites: Sequence[Site], resume: Resume | None = None, at_last: Sequence[Site] = ()
+        self,
+        batch: Batch,
+        sites: Sequence[Site],
+        resume: Resume | None = None,
+        at_last: Sequence[Site] = (),
+        keys: Keys | None = None,
     ) -> list[Tensor]:
         """`run`, where nothing is edited and no gradient taken. The sites `at_last` matter only at last tokens."""
         if self.graphs and self.graphs.works and len(batch.position) <= NODES:
             return self._replayed(self.graphs, batch, sites, resume)
-        with self.only_last_tokens(batch, at_last) if at_last else nullcontext():
-            return self.run(batch, sites, resume)
+        distinct = skipping.only_distinct_tokens(self.network, batch) if self._skips(at_last) else nullcontext()
+        with distinct, self.only_last_tokens(batch, at_last):
+            return self.run(batch, sites, resume, keys)
 
     def last_layer(self, sites: Sequence[Site]) -> int:
         """The deepest block that has to run for `sites`."""
         return max(0, *((self.network.layer_of(site) or 0) - (site.kind == "resid_pre") for site in sites))
 
-    @contextmanager
-    def only_last_tokens(self, batch: Batch, sites: Sequence[Site]) -> Iterator[None]:
-        """In the deepest block, earlier tokens matter only through their keys and values: skip the rest."""
-        layer = self.last_layer(sites)
-        known = self.shares and self.network.config.model_type in FAMILIES
-        safe = all(
-            not site.path and (site.kind in ("resid_pre", "resid_post") or site.layer != layer) for site in sites
-        )
-        with ExitStack() as stack:
-            if known and safe:
-                rows = self.tensor(np.unique(batch.last))
-                for kind in ("attn_z", "mlp_in"):
-                    module = self.network.tap(Site(kind, layer)).module
-                    stack.enter_context(_only_rows(module, rows, len(batch.position)))
-            yield
+    def trace_site(self, sites: Sequence[Site]) -> Site:
+        """The deepest place where a pass for `sites` still has every token's residual."""
+        return Site("resid_pre", self.last_layer(sites))
+
+    def only_last_tokens(self, batch: Batch, sites: Sequence[Site]) -> AbstractContextManager[None]:
+        if self._skips(sites):
+            layer = self.last_layer(sites)
+            if all(site.kind in ("resid_pre", "resid_post") or site.layer != layer for site in sites):
+                return skipping.only_last_tokens(self.network, batch, layer)
+        return nullcontext()
 
     def fitting(self, work: Callable[[], T]) -> T:
         """Do `work`, in smaller passes each time that memory runs out."""
@@ -112,11 +121,16 @@ class Engine:
                     raise EvokerError(f"{self.device} is out of memory even for one prompt at a time.") from None
                 self.budget //= 2
 
+    def _skips(self, sites: Sequence[Site]) -> bool:
+        """A module path could be to one of the modules that would lose rows."""
+        known = self.shares and self.network.config.model_type in FAMILIES
+        return known and bool(sites) and not any(site.path for site in sites)
+
     def _replayed(self, graphs: Graphs, batch: Batch, sites: Sequence[Site], resume: Resume | None) -> list[Tensor]:
         """`run`, padded to one of a few shapes."""
         tiles, count = attention.lay_out(batch, bucket), len(batch.position)
         extra = tiles[0].size - count
-        inputs = [self.tensor(x) for x in (*(np.pad(row, (0, extra)) for row in _row(batch)), *tiles)]
+        inputs = [self.tensor(x) for x in (*(np.pad(row, (0, extra)) for row in batch.row), *tiles)]
         inputs += [nn.functional.pad(resume.residual, (0, 0, 0, extra))] if resume else []
         layer = resume.layer if resume else None
 
@@ -125,10 +139,13 @@ class Engine:
 
         return [x[:count] for x in graphs.run((tuple(sites), layer), forward, inputs)]
 
-    def _tree_pass(self, inputs: Sequence[Tensor], sites: Sequence[Site], resume: Resume | None) -> list[Tensor]:
-        ids, positions, *tiles = inputs
+    def _tree_pass(
+        self, inputs: Sequence[Tensor], sites: Sequence[Site], resume: Resume | None, keys: Keys | None = None
+    ) -> list[Tensor]:
+        ids, positions, queries, seen, distance = inputs
+        tiles = attention.Tiles(queries, seen, distance, keys)
         with self._resuming(resume) if resume else nullcontext():
-            return self._pass(sites, input_ids=ids[None], position_ids=positions[None], tiles=attention.Tiles(*tiles))
+            return self._pass(sites, input_ids=ids[None], position_ids=positions[None], tiles=tiles)
 
     def _pass(self, sites: Sequence[Site], **inputs: Any) -> list[Tensor]:
         taps = [self.network.tap(site) for site in sites]
@@ -142,15 +159,18 @@ class Engine:
                 stack.enter_context(patch.object(block, "forward", lambda *_args, **_kwargs: resume.residual[None]))
             yield
 
+    def _share(self, shares: bool) -> None:
+        self.shares, self.network.config._attn_implementation = shares, attention.NAME if shares else "eager"
+
     @torch.no_grad()
     def _try_sharing(self) -> bool:
         """Do two prompts give the same result as a tree, whole and resumed, as they do alone?"""
         ids = np.flatnonzero(self.model.tokens.ordinary)[::7][:12].tolist()
         prompts = [tuple(ids[:9]), (*ids[:2], *ids[9:])]
-        self.shares, self.network.config._attn_implementation = False, "eager"
+        self._share(False)
         (alone,) = self.batches(prompts)
         expected = self.run(alone, [FINAL])[0][alone.last[alone.members.argsort()]].float()
-        self.shares, self.network.config._attn_implementation = True, attention.NAME
+        self._share(True)
         (tree,) = self.batches(prompts)
         try:
             actual, residual = self.run(tree, [FINAL, Site("resid_post", 0)])
@@ -160,19 +180,3 @@ class Engine:
         tolerance = (2e-3 if self.dtype == torch.float32 else 0.04) * expected.norm()
         last = tree.last[tree.members.argsort()]
         return all((x[last].float() - expected).norm() <= tolerance for x in (actual, resumed))
-
-
-def _row(batch: Batch) -> tuple[Ints, Ints]:
-    """A tree's tokens and positions, as one row."""
-    return batch.ids[batch.owner, batch.position], batch.position if batch.position_ids is None else batch.position_ids
-
-
-@contextmanager
-def _only_rows(module: nn.Module, rows: Tensor, count: int) -> Iterator[None]:
-    """Run a module that treats tokens one by one on `rows` alone; it gives zero for the others."""
-
-    def spread(x: Tensor) -> Tensor:
-        return x.new_zeros(1, count, x.shape[-1]).index_copy(1, rows.to(x.device), x)
-
-    with Tap(module, "input").editing(lambda x: x[:, rows.to(x.device)]), Tap(module, "output").editing(spread):
-        yield

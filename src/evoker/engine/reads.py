@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evoker.engine.attention import Keys
 from evoker.engine.batches import Batch, Ints, Splice, spliced_batches
+from evoker.engine.parents import Parents, Row, known_rows, without_known
 from evoker.engine.passes import Engine
 from evoker.engine.requests import Request, joined, spans
 from evoker.model import Ids, Site
@@ -34,6 +36,7 @@ class Read(Request):
     prompts: list[Ids]
     sites: tuple[Site, ...]
     trace: bool = False
+    parents: Parents | None = None
 
     @property
     def key(self) -> Hashable:
@@ -42,7 +45,8 @@ class Read(Request):
     @classmethod
     def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[Reading]:
         prompts = joined(r.prompts for r in requests)
-        hidden, traces = _read(engine, engine.batches(prompts), requests[0].sites, requests[0].trace)
+        known = known_rows(r.parents for r in requests)
+        hidden, traces = _read(engine, engine.batches(prompts), requests[0].sites, known, requests[0].trace)
         return [Reading([x[span] for x in hidden], traces[span]) for span in spans(r.prompts for r in requests)]
 
 
@@ -52,6 +56,7 @@ class Glance(Request):
 
     splices: list[Splice]
     sites: tuple[Site, ...]
+    parents: Parents | None = None
 
     @property
     def key(self) -> Hashable:
@@ -63,21 +68,30 @@ class Glance(Request):
         batches = (
             spliced_batches(splices, engine.budget) if engine.shares else engine.batches([s.prompt for s in splices])
         )
-        hidden, _ = _read(engine, batches, requests[0].sites, trace=False)
+        hidden, _ = _read(engine, batches, requests[0].sites, known_rows(r.parents for r in requests), trace=False)
         return [[x[span] for x in hidden] for span in spans(r.splices for r in requests)]
 
 
-def _read(engine: Engine, batches: Iterable[Batch], sites: tuple[Site, ...], trace: bool) -> Reading:
+def _read(
+    engine: Engine, batches: Iterable[Batch], sites: tuple[Site, ...], known: dict[Ids, Row], trace: bool
+) -> Reading:
     layer = engine.last_layer(sites)
-    kept = [Site("resid_pre", layer)] if trace and engine.shares else []
+    kept = [engine.trace_site(sites)] if trace and engine.shares else []
     parts, members = [], []
     traces: list[Trace | None] = []
-    for batch in batches:
-        hidden = engine.read(batch, [*sites, *kept], at_last=sites)
+    for whole in batches:
+        batch, given = without_known(whole, known) if known else (whole, [])
+        hidden = engine.read(batch, [*sites, *kept], at_last=sites, keys=_appending(given[1:]) if given else None)
+        residual = torch.cat([hidden[-1], given[0]]) if kept and given else hidden[-1]
         last = engine.tensor(batch.last)
         parts.append([x[last] for x in hidden[: len(sites)]])
         members.append(batch.members)
-        traces += [Trace(layer, hidden[-1], nodes) for nodes in batch.nodes] if kept else [None] * len(last)
+        traces += [Trace(layer, residual, nodes) for nodes in batch.nodes] if kept else [None] * len(last)
     order = np.concatenate(members).argsort()
     hidden = [torch.cat(site)[engine.tensor(order)] for site in zip(*parts, strict=True)]
     return Reading(hidden, [traces[i] for i in order])
+
+
+def _appending(given: list[Tensor]) -> Keys:
+    rest = iter(given)
+    return lambda x: torch.cat([x, next(rest)])

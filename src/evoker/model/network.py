@@ -37,6 +37,7 @@ FAMILIES = {
     for name in names
 }
 _DOWN_PROJECTIONS = ("mlp.c_proj", "mlp.dense_4h_to_h", "mlp.down_proj", "mlp.fc_out", "mlp.fc2", "fc2")
+_ATTENTION_INPUTS = ("attn.c_attn", "attention.query_key_value", *(f"self_attn.{x}_proj" for x in "qkv"))
 
 
 class Network:
@@ -108,6 +109,10 @@ class Network:
         block: Any = self.blocks[layer]
         nothing = torch.zeros(1, self.config.hidden_size, dtype=self.dtype, device=self.device)
         return block.attn.c_attn(block.ln_1(nothing))[0].chunk(3)[2]
+
+    def attention_inputs(self, layer: int) -> list[nn.Module]:
+        """The projections to a block's queries, keys and values."""
+        return [found for path in _ATTENTION_INPUTS if (found := _child(self.blocks[layer], path)) is not None]
 
     def layer_of(self, site: Site) -> int | None:
         """The block that holds a site, if one does."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evoker.engine import Engine, Gradient, Read, Steps
+from evoker.engine import Engine, Gradient, Parents, Read, Steps, hardware
 from evoker.errors import EvokerError
 from evoker.latents import Objective
 from evoker.model import Ids
@@ -64,6 +64,8 @@ class Search:
         self.rng = np.random.default_rng([seed, *(latent.index for latent in objective.latents)])
         self.fluency = Fluency(frame)
         self.values = _Values()
+        self.parents = Parents()
+        self._checks_late = hardware.outruns_tokeniser(engine.model)
         self.candidates = 0
         self.kept: dict[Ids, None] = {}  # every prompt that the method has held, oldest first
         self.trajectory: list[Step] = []
@@ -76,11 +78,11 @@ class Search:
 
         With `trace`, their fluency can afterwards resume from the latent's layer.
         """
-        prompts = list(dict.fromkeys(prompts))
-        if self.engine.device.type == "cpu":  # there, tokenising costs far less than a wasted pass
-            prompts = [prompt for prompt in prompts if self.frame.legal(prompt)]
+        prompts = list(filter(self.is_worth_scoring, dict.fromkeys(prompts)))
         if new := [prompt for prompt in prompts if prompt not in self.values]:
-            reading = yield Read([self.frame.whole(prompt) for prompt in new], self.objective.sites, trace)
+            reading = yield Read(
+                [self.frame.whole(prompt) for prompt in new], self.objective.sites, trace, self.parents
+            )
             hidden = [self.engine.model.check_finite(x) for x in reading.hidden]
             values = self.objective(hidden).nan_to_num(-torch.inf, neginf=-torch.inf)
             self.values.update(zip(new, values.tolist(), strict=True))
@@ -88,9 +90,15 @@ class Search:
             self.fluency.keep_traces(dict(zip(new, reading.traces, strict=True)))
         return prompts
 
+    def is_worth_scoring(self, prompt: Ids) -> bool:
+        """Illegal prompts are dropped before a pass, or where passes are cheap, only once they could win."""
+        return self._checks_late or self.frame.legal(prompt)
+
     def gradients(self, prompts: list[Ids]) -> Steps[list[Tensor]]:
         """For each prompt, the objective's gradient at its free tokens' embeddings."""
-        gradients = yield Gradient([self.frame.whole(p) for p in prompts], self.objective, len(self.frame.head))
+        self.parents.age()
+        wholes = [self.frame.whole(prompt) for prompt in prompts]
+        gradients = yield Gradient(wholes, self.objective, len(self.frame.head), self.parents)
         return [gradient[: len(prompt)] for gradient, prompt in zip(gradients, prompts, strict=True)]
 
     def best(self, prompts: Iterable[Ids], count: int) -> list[Ids]:

@@ -103,7 +103,7 @@ class Proposer:
             if (signature := edit.signature(prompt)) not in climber.tried:
                 climber.tried.add(signature)
                 child = edited(prompt, [edit], search.frame.length)
-                if child not in search.values and search.frame.legal(child):
+                if child not in search.values and search.is_worth_scoring(child):
                     yield edit
 
     def _offers(self, climber: Climber, kind: Kind, position: int) -> list[Offer]:

@@ -1,7 +1,9 @@
 """One step of `evoke`: propose, glance, score, merge, select."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from evoker.engine import Glance, Splice, Steps
 from evoker.model import Ids
@@ -49,17 +51,20 @@ class Climb:
             for climber, edits in zip(climbers, proposed, strict=True)
             for edit in edits
         ]
-        values = iter(objective((yield Glance(splices, objective.sites))).tolist() if splices else ())
-        return [self._best_looking({e: next(values) - self.weight * e.cost for e in edits}) for edits in proposed]
+        values = iter(
+            objective((yield Glance(splices, objective.sites, self.search.parents))).tolist() if splices else ()
+        )
+        estimates = [{edit: next(values) - self.weight * edit.cost for edit in edits} for edits in proposed]
+        return [list(islice(self._ranked(*pair), self.plan.checks)) for pair in zip(climbers, estimates, strict=True)]
 
-    def _best_looking(self, estimates: dict[Edit, float]) -> list[Edit]:
+    def _ranked(self, climber: Climber, estimates: dict[Edit, float]) -> Iterator[Edit]:
+        frame = self.search.frame
         places: Counter[tuple[str, int]] = Counter()
-        chosen = []
         for edit in sorted(estimates, key=estimates.__getitem__, reverse=True):
-            places[edit.kind, edit.position] += 1
-            if places[edit.kind, edit.position] <= _AT_ONE_PLACE:
-                chosen.append(edit)
-        return chosen[: self.plan.checks]
+            place = edit.kind, edit.position
+            if places[place] < _AT_ONE_PLACE and frame.legal(edited(climber.prompt, [edit], frame.length)):
+                places[place] += 1
+                yield edit
 
     def _family(self, climber: Climber, far: list[Edit]) -> Family:
         edits = far + self.proposer.near(climber, self.plan.endings)
@@ -95,9 +100,10 @@ class Climb:
         gains = {
             child: values[child] - values[climber.prompt] - self.weight * sum(edit.cost for edit in edits)
             for child, edits in family.items()
-            if child in values and self.search.frame.legal(child)
+            if child in values
         }
-        return sorted((child for child, gain in gains.items() if gain > 0), key=gains.__getitem__, reverse=True)
+        better = (child for child, gain in gains.items() if gain > 0 and self.search.frame.legal(child))
+        return sorted(better, key=gains.__getitem__, reverse=True)
 
     def _select(self, climbers: list[Climber], families: list[Family]) -> Steps[None]:
         """A climber keeps its prompt unless a child beats it."""
