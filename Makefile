@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest check
+.PHONY: demo test test-oldest check gpu-packages
 
 demo: .venv/ready
 	$(BIN)/evoker explain demo 29
@@ -20,6 +20,13 @@ check: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# What `benchmarks/run.py --gemma` needs beyond torch and transformers, to take to a machine that cannot install it.
+GPU_PYTHON ?= 3.12
+GPU_PACKAGES ?= cachetools platformdirs pydantic scipy xxhash
+gpu-packages:
+	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-packages --only-binary=:all: \
+		--python-version $(GPU_PYTHON) $(GPU_PACKAGES)
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -65,10 +65,10 @@ def seconds(work) -> float:
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """FLOP/s of a large square product, the best of three."""
+    """FLOP/s of a large square product, the best of ten."""
     size = 8192 if device.type == "cuda" else 2048
     x = torch.randn(size, size, device=device).to(dtype)
-    return 2 * size**3 / min(seconds(lambda: x @ x) for _ in range(3))
+    return 2 * size**3 / min(seconds(lambda: x @ x) for _ in range(10))
 
 
 def peak_gib() -> float:

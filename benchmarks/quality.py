@@ -22,11 +22,11 @@ SETTINGS = {
 }
 
 
-def timed(latents, method: str):
+def timed(latents, method: str, prompts: int):
     if method.startswith("evoke"):
-        evoker.visualize(latents[:1], f"{method}:steps=0")  # warms the seed cache
+        evoker.visualize(latents[:1], f"{method}:steps=0", prompts=1)  # warms the seed cache
     with metered() as meter:
-        results = evoker.visualize(latents, method)
+        results = evoker.visualize(latents, method, prompts=prompts)
     return results, meter
 
 
@@ -47,6 +47,7 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--latents", default="0-3")
     parser.add_argument("--methods", nargs="+", default=["adapt", "quick", "normal"], help=f"or {', '.join(SETTINGS)}")
+    parser.add_argument("--prompts", type=int, default=4, help="returned for each latent, each after a plain pass")
     parser.add_argument("--batches", type=int, default=5, help="of each kind of pass, to time plain ADAPT on")
     parser.add_argument("--out", type=Path, help="a folder for each method's results, as JSON Lines")
     args = parser.parse_args()
@@ -55,8 +56,11 @@ def main() -> None:
     sources += [evoker.load(source, sources[0])[args.latents] for source in args.sources[1:]]
     model = sources[0].dictionary.model
     rate = matmul_rate(model.device, search_dtype(model))
+    print(f"{rate / 1e12:.3g} TFLOP/s", flush=True)
     for name in args.methods:
-        found, meters = zip(*(timed(latents, SETTINGS.get(name, name)) for latents in sources), strict=True)
+        found, meters = zip(
+            *(timed(latents, SETTINGS.get(name, name), args.prompts) for latents in sources), strict=True
+        )
         print(describe(name, [result for results in found for result in results], meters, rate), flush=True)
         for latents, results in zip(sources, found, strict=True) if args.out else ():
             args.out.mkdir(parents=True, exist_ok=True)

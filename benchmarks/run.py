@@ -89,7 +89,9 @@ if __name__ == "__main__":
     parser.add_argument("features", nargs="*", help="such as quick, gcg, scan or start-up; all by default")
     parser.add_argument("--gemma", action="store_true")
     args = parser.parse_args()
-    sys.path.append(str(Path(__file__).parents[1] / "src"))  # it runs from a clone with nothing installed
+    sys.path += [
+        str(Path(__file__).parents[1] / name) for name in ("src", ".gpu-packages")
+    ]  # it runs from a bare clone
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     if args.gemma:
         import gemma_shape
