@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -242,6 +243,25 @@ def test_epo_returns_a_pareto_front():
     assert len(front) > 1
     assert entropies == sorted(entropies, reverse=True)
     assert all(3 <= len(prompt.token_ids) <= 6 for prompt in front)
+
+
+@every_method
+def test_checking_legality_late_as_on_a_gpu_returns_only_legal_prompts(method, monkeypatch):
+    monkeypatch.setattr("evoker.engine.hardware.outruns_tokeniser", lambda _: True)
+    latent = directions("qwen3")[0]
+    result = search(latent, method, trajectory=True)
+    assert_as_claimed(result, latent, "qwen3")
+    tokens = latent.dictionary.model.tokens
+    assert all(tokens.encode(tokens.decode(ids)) == ids for step in result.trajectory for ids in step.token_ids)
+
+
+def test_the_polish_follows_the_same_climb_and_goes_on_with_stalled_climbers():
+    latent, settings = directions("llama")[0], {"fluency": "off", "survivors": 2, "patience": 1, "trajectory": True}
+    climbed = search(latent, "evoke", steps=30, **settings).trajectory
+    polished = search(latent, "evoke", steps=40, polish=0.25, **settings).trajectory
+    assert [step.token_ids for step in polished[:31]] == [step.token_ids for step in climbed]
+    assert all(after.candidates > before.candidates for before, after in pairwise(polished[30:]))
+    assert polished[-1].values[0] > climbed[-1].values[0]
 
 
 def test_more_fluency_lowers_cross_entropy():

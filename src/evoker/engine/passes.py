@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 from unittest.mock import patch
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -23,8 +22,6 @@ from evoker.model.network import FAMILIES, Network
 from evoker.model.taps import capture
 
 T = TypeVar("T")
-
-_SHARES: WeakKeyDictionary[Model, dict[torch.dtype, bool]] = WeakKeyDictionary()  # so that the check is made once
 
 
 @dataclass(frozen=True)
@@ -49,10 +46,7 @@ class Engine:
         fusion.fuse(self.network.module)
         matmul.route_linears(self.network.blocks)
         self.head = Head(self.network)
-        verdicts = _SHARES.setdefault(model, {})
-        if share and self.dtype not in verdicts:
-            verdicts[self.dtype] = self._try_sharing()
-        self._share(share and verdicts[self.dtype])
+        self._share(share and self._try_sharing())
         self.graphs = Graphs() if self.shares and hardware.suits_graphs(model) else None
         self.reuses = self.shares and not self.graphs  # parents' keys, which would give graphs too many shapes
 
@@ -167,14 +161,16 @@ class Engine:
         """Do two prompts give the same result as a tree, whole and resumed, as they do alone?"""
         ids = np.flatnonzero(self.model.tokens.ordinary)[::7][:12].tolist()
         prompts = [tuple(ids[:9]), (*ids[:2], *ids[9:])]
+        is_uniform = self.network.config.model_type in FAMILIES  # every block mixes tokens by attention alone
+        end = Site("resid_post", min(1, len(self.network.blocks) - 1)) if is_uniform else FINAL
         self._share(False)
         (alone,) = self.batches(prompts)
-        expected = self.run(alone, [FINAL])[0][alone.last[alone.members.argsort()]].float()
+        expected = self.run(alone, [end])[0][alone.last[alone.members.argsort()]].float()
         self._share(True)
         (tree,) = self.batches(prompts)
         try:
-            actual, residual = self.run(tree, [FINAL, Site("resid_post", 0)])
-            resumed = self.run(tree, [FINAL], Resume(1, residual))[0]
+            actual, residual = self.run(tree, [end, Site("resid_post", 0)])
+            resumed = self.run(tree, [end], Resume(1, residual))[0]
         except (TypeError, ValueError, KeyError, IndexError, AttributeError, RuntimeError):
             return False
         tolerance = (2e-3 if self.dtype == torch.float32 else 0.04) * expected.norm()

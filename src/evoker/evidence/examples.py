@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evoker.engine.batches import Ints, pad
-from evoker.latents import Dictionary, Latent
+from evoker.latents import Dictionary
 from evoker.results import Result
 
 TOP = 15  # examples a latent, as in the ADAPT paper
@@ -87,13 +87,13 @@ def scored(source: Dictionary, ids: Ints) -> NDArray[np.bool_]:
     return source.model.tokens.ordinary[ids] & (np.arange(ids.shape[-1]) > 0)
 
 
-def replay(latent: Latent, examples: Sequence[Example]) -> list[Example]:
-    """The examples with the activations that this model gives them. Cut ones stay as they are."""
-    source, skip = latent.dictionary, len(latent.dictionary.start)
-    uncut = [example for example in examples if not example.start]
+def replay(source: Dictionary, examples: Sequence[tuple[int, Example]]) -> list[Example]:
+    """Each example with the activations that this model gives its latent. Cut ones stay as they are."""
+    uncut = [(index, example) for index, example in examples if not example.start]
     if not uncut:
-        return list(examples)
-    ids, _ = pad([(*source.start, *example.token_ids) for example in uncut])
-    values = latent.activation(source.model.read(ids, [source.site])[0]).view(ids.shape).cpu().numpy()
-    rows = iter(np.where(scored(source, ids), values, 0.0)[:, skip:].tolist())
-    return [e if e.start else replace(e, values=next(rows)[: len(e.token_ids)]) for e in examples]
+        return [example for _, example in examples]
+    ids, _ = pad([(*source.start, *example.token_ids) for _, example in uncut])
+    hidden = source.model.read(ids, [source.site])[0].unflatten(0, ids.shape)
+    values = [source.encoder.activation(x, index).tolist() for x, (index, _) in zip(hidden, uncut, strict=True)]
+    rows = iter(np.where(scored(source, ids), values, 0.0)[:, len(source.start) :].tolist())
+    return [e if e.start else replace(e, values=next(rows)[: len(e.token_ids)]) for _, e in examples]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from evoker.cache import cached
 from evoker.errors import EvokerError
 from evoker.evidence.examples import TOP, Evidence, Example, Examples, replay
-from evoker.latents import Dictionary, Latent
+from evoker.latents import Dictionary
 from evoker.web import NotFound, Service
 
 URL_VARIABLE, KEY_VARIABLE = "NEURONPEDIA_URL", "NEURONPEDIA_API_KEY"
@@ -69,7 +69,7 @@ class Neuronpedia(Examples):
     def rescored(self, index: int) -> Evidence | None:
         if (evidence := self.stored(index)) is None or not evidence.examples:
             return evidence
-        replayed = replay(Latent(self.source, index), evidence.examples)
+        replayed = replay(self.source, [(index, example) for example in evidence.examples])
         theirs, ours = (np.concatenate([e.values for e in side]).clip(min=0) for side in (evidence.examples, replayed))
         if theirs @ ours <= _AGREEMENT * np.linalg.norm(theirs) * np.linalg.norm(ours):
             self._say(f"{self.source.model.name} does not reproduce Neuronpedia's examples of some latents.")

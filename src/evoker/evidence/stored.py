@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from evoker import limits, textfiles
 from evoker.errors import EvokerError
 from evoker.evidence.examples import SHOWN, Evidence, Example, Examples, replay
-from evoker.latents import Dictionary, Latent
+from evoker.latents import Dictionary
 
 TOLERANCE = 0.05  # of the peak: room for 16-bit passes, far less than another scale or layer gives
 _PROBES = 3
@@ -48,9 +48,8 @@ class StoredExamples(Examples):
     def rescored(self, index: int) -> Evidence | None:
         if (evidence := self.listed(index)) is None:
             return None
-        return evidence.having(
-            replay(Latent(self.source, index), evidence.examples[:SHOWN]) + evidence.examples[SHOWN:]
-        )
+        replayed = replay(self.source, [(index, example) for example in evidence.examples[:SHOWN]])
+        return evidence.having(replayed + evidence.examples[SHOWN:])
 
     def listed(self, index: int) -> Evidence | None:
         if (evidence := self.stored(index)) is None:
@@ -81,16 +80,16 @@ class StoredExamples(Examples):
         known = [index for index in self._records if 0 <= index < len(self.source.encoder)]
         uncut = (next(((i, e) for e in self._examples(i) if not e.start), None) for i in known)
         probes = list(islice(filter(None, uncut), _PROBES))
-        return all(self._agrees(*probe) for probe in probes) if probes else not any(map(self._examples, known))
+        return self._agree(probes) if probes else not any(map(self._examples, known))
 
     def _examples(self, index: int) -> list[Example]:
         return evidence.examples if (evidence := self.stored(index)) else []
 
-    def _agrees(self, index: int, example: Example) -> bool:
-        if not self._is_readable(example):
+    def _agree(self, probes: list[tuple[int, Example]]) -> bool:
+        if not all(self._is_readable(example) for _, example in probes):
             return False
-        (replayed,) = replay(Latent(self.source, index), [example])
-        return abs(replayed.values[example.peak_at] - example.peak) <= TOLERANCE * example.peak
+        pairs = zip(probes, replay(self.source, probes), strict=True)
+        return all(abs(ours.values[e.peak_at] - e.peak) <= TOLERANCE * e.peak for (_, e), ours in pairs)
 
     def _is_readable(self, example: Example) -> bool:
         model, ids = self.source.model, example.token_ids

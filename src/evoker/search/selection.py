@@ -39,23 +39,28 @@ def select(search: Search, pool: Sequence[Member], slots: Slots) -> Steps[list[M
     A penalty only lowers a score, so members are ranked by the best score that they could have.
     Only those that rank above the last sure winner need to be known better.
     """
-    fluency = search.fluency
-    bounds = {m.prompt: fluency.lower_bound(m.prompt) if slots.weight else (0.0, Certainty.EXACT) for m in pool}
-    size = _FIRST_ROUND
+    fluency, size, refined = search.fluency, _FIRST_ROUND, [member.prompt for member in pool]
+    best: dict[Member, float] = {}
+    certainty: dict[Ids, Certainty] = {}
     while True:
-        ranked = sorted(pool, key=lambda m: -slots.score(search.values[m.prompt], m.group, bounds[m.prompt][0]))
-        winners, doubtful = _fill(search, ranked, slots, {p for p, (_, c) in bounds.items() if c == Certainty.LOOSE})
+        stale = set(refined)
+        for member in (member for member in pool if member.prompt in stale):
+            prompt, group = member
+            bound, certainty[prompt] = fluency.lower_bound(prompt) if slots.weight else (0.0, Certainty.EXACT)
+            best[member] = slots.score(search.values[prompt], group, bound)
+        winners, doubtful = _fill(search, sorted(pool, key=best.__getitem__, reverse=True), slots, certainty)
         if doubtful:
             refined, size = doubtful[:size], 3 * size
             yield from fluency.tighten(refined)
-        elif refined := [m.prompt for m in winners if bounds[m.prompt][1] < Certainty.EXACT]:
+        elif refined := [m.prompt for m in winners if certainty[m.prompt] < Certainty.EXACT]:
             yield from fluency.cross_entropies(refined)
         else:
             return winners
-        bounds.update((prompt, fluency.lower_bound(prompt)) for prompt in refined)
 
 
-def _fill(search: Search, ranked: list[Member], slots: Slots, loose: set[Ids]) -> tuple[list[Member], list[Ids]]:
+def _fill(
+    search: Search, ranked: list[Member], slots: Slots, certainty: dict[Ids, Certainty]
+) -> tuple[list[Member], list[Ids]]:
     """Fill the slots in order, passing over members with loose bounds. Also returns those passed over."""
     winners: list[Member] = []
     doubtful: list[Ids] = []
@@ -63,11 +68,11 @@ def _fill(search: Search, ranked: list[Member], slots: Slots, loose: set[Ids]) -
     for member in ranked:
         if len(winners) == slots.count:
             break
-        if taken[member.group] == slots.cap or not search.frame.legal(member.prompt):
+        if taken[member.group] == slots.cap:
             continue
-        if member.prompt in loose:
+        if certainty[member.prompt] == Certainty.LOOSE:
             doubtful.append(member.prompt)
-        else:
+        elif search.frame.legal(member.prompt):
             winners.append(member)
             taken[member.group] += 1
     return winners, doubtful
