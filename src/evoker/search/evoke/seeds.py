@@ -15,6 +15,7 @@ from evoker.latents import Objective
 from evoker.model import Ids, Site
 
 ROWS, ROW = 256, 24  # a block of text. Blocks are cached one by one, so more effort only adds to them
+_PIECE = 1024  # tokens whose float32 copy stays in a CPU's cache
 _RECIPE = 2  # raise it when the same key would make different seeds
 
 
@@ -25,7 +26,8 @@ class Seeds:
 
     def pre_activations(self, objective: Objective) -> Tensor:
         """[tokens, latents]"""
-        return torch.cat([objective.pre_activations(block) for block in self.blocks])
+        pieces = (piece for block in self.blocks for piece in zip(*(x.split(_PIECE) for x in block), strict=True))
+        return torch.cat(list(map(objective.pre_activations, pieces)))
 
     def windows(self, values: Tensor, count: int, length: int) -> list[Ids]:
         """The text, up to `length` tokens, that ends at each of the highest `values`."""
