@@ -90,7 +90,7 @@ def test_children_that_reuse_their_parents_keys_score_as_they_do_alone(name, sit
     width = model.read(PARENT, [Site(site, 1)])[0].shape[1]
     objective = maximise(evoker.load(torch.ones(1, width), latents, layer=1, site=site)[0])
     engine = Engine(model, torch.float32)
-    engine.budget = 30  # several passes of each kind
+    engine.budget = 20  # several passes of each kind
     older = [(0, *rng.integers(2, 4, rng.integers(2, 9)).tolist()) for _ in range(8)]
     prompts = PROMPTS + older + [(*prompt[:-2], 9, prompt[-1]) for prompt in older]
     splices = [Splice(PARENT, p, token, inserts) for p in (1, 3) for token in (9, PARENT[p]) for inserts in (0, 1)]

@@ -103,14 +103,18 @@ def test_compiled_functions_are_whole_graphs_with_the_same_values(monkeypatch):
     assert not head._mean_softmax._failed
 
 
-def test_a_layer_with_packed_weights_gives_the_same_product_and_gradient():
-    layer = copy.deepcopy(plain("gpt2")[0].transformer.h[0].mlp.c_fc).requires_grad_(False)
-    x = torch.randn(1, 7, 768, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    expected = layer(x)
-    matmul.route_linears(layer)
-    actual = [layer(x) for _ in range(matmul._BEFORE_PACKING + 1)][-1]
-    assert_close(actual, expected, 1e-5)
-    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)), 1e-5)
+def test_packed_weights_give_the_same_product_and_gradient_and_follow_edits():
+    original = copy.deepcopy(plain("gpt2")[0].transformer.h[0].mlp.c_fc).requires_grad_(False)
+    x, packs = torch.randn(1, 7, 768, generator=torch.Generator().manual_seed(0), requires_grad=True), []
+    for scale in (1, 1, 2):
+        original.weight.data.mul_(scale)
+        layer, expected = copy.deepcopy(original), original(x)
+        matmul.route_linears(layer, owner=original)
+        actual = [layer(x) for _ in range(matmul._BEFORE_PACKING + 1)][-1]
+        assert_close(actual, expected, 1e-5)
+        assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)), 1e-5)
+        packs.append(getattr(layer.forward, "_packed", None))
+    assert packs[0] is packs[1]
 
 
 def test_the_gpu_benchmark_runs_at_a_small_size(monkeypatch, capsys):

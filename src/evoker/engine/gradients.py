@@ -35,13 +35,15 @@ class Gradient(Request):
         prompts, fixed = joined(r.prompts for r in requests), requests[0].fixed
         owners = [r for r in requests for _ in r.prompts]
         gradients: dict[int, Tensor] = {}
+        room = 2 * engine.budget  # nodes whose keys may stay
         cost = 1 + engine.last_layer(requests[0].objective.sites) // 2  # every layer's tensors are kept
         for batch in engine.batches(prompts, [fixed] * len(prompts), cost):
             gradient, kept = _backward(engine, batch, [owners[i].objective for i in batch.members])
-            for member, nodes, length in zip(batch.members, batch.nodes, batch.lengths, strict=True):
+            room -= len(batch.position)
+            for member, ids, nodes, length in zip(batch.members, batch.ids, batch.nodes, batch.lengths, strict=True):
                 gradients[member] = gradient[nodes[fixed] : nodes[length - 1] + 1]
-                if kept and (parents := owners[member].parents):
-                    parents.keep(prompts[member], nodes, kept)
+                if kept and room >= 0 and (parents := owners[member].parents):
+                    parents.keep(ids[:length], nodes[:length], kept)
         return [[gradients[i] for i in range(len(prompts))[span]] for span in spans(r.prompts for r in requests)]
 
 

@@ -1,10 +1,13 @@
 """Float32 products on a CPU. oneDNN beats the default back end only on few rows and on the vocabulary."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
+import xxhash
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
@@ -16,6 +19,9 @@ _PACKED_ROWS = 768
 _BEFORE_PACKING = 8  # small products, which is more than a scan or a corpus needs
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
+Store = dict[int, Tensor]  # a layer's packed weights, under the hash of those that they were made from
+_STORES: WeakKeyDictionary[object, dict[int, Store]] = WeakKeyDictionary()
+
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, for weights that need no gradient."""
@@ -24,34 +30,44 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-def route_linears(blocks: nn.Module) -> None:
-    """Give plain linear layers the faster back end. Quantised and offloaded ones stay as they are."""
+def route_linears(blocks: nn.Module, owner: object) -> None:
+    """Give plain linear layers the faster back end. Quantised and offloaded ones stay as they are.
+
+    Packed weights live as long as `owner`. Made anew for each call, they would leave the heap larger each time.
+    """
     plain: list[Any] = [m for m in blocks.modules() if type(m) in (nn.Linear, Conv1D) and "forward" not in vars(m)]
     layers = [layer for layer in plain if _suits(layer.weight)]
     has_room = sum(layer.weight.numel() for layer in layers) <= _PACKED
-    for layer in layers:
-        layer.forward = _Linear(layer, has_room)
+    stores = _STORES.setdefault(owner, defaultdict(dict))
+    for place, layer in enumerate(layers):
+        layer.forward = _Linear(layer, stores[place] if has_room else None)
 
 
 class _Linear:
-    """A layer that is used often keeps a copy of its weights in oneDNN's own order, if there is room."""
+    """A layer that is used often keeps a copy of its weights in oneDNN's own order, if it has a `store`."""
 
-    def __init__(self, layer: Any, has_room: bool) -> None:
+    def __init__(self, layer: Any, store: Store | None) -> None:
         self.weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        self.bias, self._has_room, self._small_calls = layer.bias, has_room, 0
-
-    @cached_property
-    def _packed(self) -> Tensor:
-        # GPT-2's are stored transposed, and strips of them stay in the cache.
-        rows = self.weight if self.weight.is_contiguous() else torch.cat(self.weight.split(64, 1), 1)
-        return torch.ops.mkldnn._reorder_linear_weight(rows, _FEW_ROWS)
+        self.bias, self._stored, self._store, self._small_calls = layer.bias, layer.weight, store, 0
 
     def __call__(self, x: Tensor) -> Tensor:
         is_small = _rows(x) <= _PACKED_ROWS
         self._small_calls += is_small
-        if is_small and self._has_room and self._small_calls > _BEFORE_PACKING:
+        if is_small and self._small_calls > _BEFORE_PACKING and self._packed is not None:
             return _OneDnn.apply(x, self._packed, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
+
+    @cached_property
+    def _packed(self) -> Tensor | None:
+        if self._store is None:
+            return None
+        digest = xxhash.xxh3_128_intdigest(self._stored.detach().contiguous().numpy().data)  # weights can be edited
+        if digest not in self._store:
+            self._store.clear()
+            # GPT-2's are stored transposed, and strips of them stay in the cache.
+            rows = self.weight if self.weight.is_contiguous() else torch.cat(self.weight.split(64, 1), 1)
+            self._store[digest] = torch.ops.mkldnn._reorder_linear_weight(rows, _FEW_ROWS)
+        return self._store[digest]
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self

@@ -44,11 +44,12 @@ class Engine:
         if casts:
             self.network.centre_head(model.network.head.weight)
         fusion.fuse(self.network.module)
-        matmul.route_linears(self.network.blocks)
+        matmul.route_linears(self.network.blocks, model)
         self.head = Head(self.network)
         self._share(share and self._try_sharing())
         self.graphs = Graphs() if self.shares and hardware.suits_graphs(model) else None
-        self.reuses = self.shares and not self.graphs  # parents' keys, which would give graphs too many shapes
+        # Parents' keys would give graphs too many shapes, and a GPU has no memory to spare for them.
+        self.reuses = self.shares and not self.graphs and self.device.type == "cpu"
 
     @cached_property
     def unit_scales(self) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from evoker.engine.attention import Keys
 from evoker.engine.batches import Batch, Ints, Splice, spliced_batches
-from evoker.engine.parents import Parents, Row, known_rows, without_known
+from evoker.engine.parents import Known, Parents, known_rows, without_known
 from evoker.engine.passes import Engine
 from evoker.engine.requests import Request, joined, spans
 from evoker.model import Ids, Site
@@ -72,15 +72,13 @@ class Glance(Request):
         return [[x[span] for x in hidden] for span in spans(r.splices for r in requests)]
 
 
-def _read(
-    engine: Engine, batches: Iterable[Batch], sites: tuple[Site, ...], known: dict[Ids, Row], trace: bool
-) -> Reading:
+def _read(engine: Engine, batches: Iterable[Batch], sites: tuple[Site, ...], known: Known, trace: bool) -> Reading:
     layer = engine.last_layer(sites)
     kept = [engine.trace_site(sites)] if trace and engine.shares else []
     parts, members = [], []
     traces: list[Trace | None] = []
     for whole in batches:
-        batch, given = without_known(whole, known) if known else (whole, [])
+        batch, given = without_known(whole, known)
         hidden = engine.read(batch, [*sites, *kept], at_last=sites, keys=_appending(given[1:]) if given else None)
         residual = torch.cat([hidden[-1], given[0]]) if kept and given else hidden[-1]
         last = engine.tensor(batch.last)
