@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 # As the command line sets them, before torch is imported.
 os.environ |= {"THP_MEM_ALLOC_ENABLE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+os.environ |= {"LRU_CACHE_CAPACITY": "64", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64"}
 
 
 def in_python(case, folder: Path):
