@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 from conftest import objects
@@ -126,9 +127,10 @@ def test_every_help_has_an_example_and_fits_80_columns(run, command):
 
 
 def test_another_process_agrees_and_ctrl_c_keeps_its_results(run, tiny, tmp_path):
-    arguments = "visualize", "neurons", "0-47", *tiny, "--method", "gcg", "--set", "iterations=8", "--json"
+    arguments = "visualize", "neurons", "0-47", *tiny, "--method", "gcg", "--set", "iterations=24", "--json"
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job hands down ignoring it
     with subprocess.Popen(
-        [*EVOKER, *arguments, "--out", "run"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*EVOKER, *arguments, "--out", "run"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heeding
     ) as process:
         first = json.loads(process.stdout.readline())
         time.sleep(0.2)

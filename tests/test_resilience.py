@@ -277,7 +277,7 @@ def test_memory_that_cannot_be_saved_is_one_line(run, tiny, monkeypatch):
 def test_a_call_frees_its_copies_of_the_weights_without_a_collection(verb, monkeypatch):
     latents, layers = directions("llama")[:2], []
     monkeypatch.setattr(
-        "evoker.engine.matmul.route_linears", lambda own: layers.extend(map(weakref.ref, own.modules()))
+        "evoker.engine.matmul.route_linears", lambda own, _: layers.extend(map(weakref.ref, own.modules()))
     )
     gc.disable()
     try:
