@@ -80,9 +80,7 @@ class Search:
         """
         prompts = list(filter(self.is_worth_scoring, dict.fromkeys(prompts)))
         if new := [prompt for prompt in prompts if prompt not in self.values]:
-            reading = yield Read(
-                [self.frame.whole(prompt) for prompt in new], self.objective.sites, trace, self.parents
-            )
+            reading = yield Read(list(map(self.frame.whole, new)), self.objective.sites, trace, self.parents)
             hidden = [self.engine.model.check_finite(x) for x in reading.hidden]
             values = self.objective(hidden).nan_to_num(-torch.inf, neginf=-torch.inf)
             self.values.update(zip(new, values.tolist(), strict=True))

@@ -51,9 +51,8 @@ class Climb:
             for climber, edits in zip(climbers, proposed, strict=True)
             for edit in edits
         ]
-        values = iter(
-            objective((yield Glance(splices, objective.sites, self.search.parents))).tolist() if splices else ()
-        )
+        glance = Glance(splices, objective.sites, self.search.parents)
+        values = iter(objective((yield glance)).tolist() if splices else ())
         estimates = [{edit: next(values) - self.weight * edit.cost for edit in edits} for edits in proposed]
         return [list(islice(self._ranked(*pair), self.plan.checks)) for pair in zip(climbers, estimates, strict=True)]
 
