@@ -1,5 +1,11 @@
-"""Float32 products on a CPU. oneDNN beats the default back end only on few rows and on the vocabulary."""
+"""Products on a CPU, through oneDNN wherever it beats torch's default back end.
 
+With AVX-512 it does so at every size: on AMD's processors the default is half as fast in float32.
+With AVX2 it wins only on few rows and on the vocabulary.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -9,31 +15,43 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from evoker.model import internals
+from evoker.model.hooks import replaced_forward
 
 _FEW_ROWS = 128
 _MANY_OUTPUTS = 2**14
 _SMALL = 2**18  # weights; below it the call costs more than it saves
-_PACKED = 4e8  # weights; up to here a second copy is a fair price
+_PACKED_BYTES = 1.6e9  # of weights; up to here a second copy is a fair price
 _PACKED_ROWS = 768
 BEFORE_PACKING = 8  # small products, which is more than a scan or a corpus needs
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and _INSTRUCTIONS.startswith("AVX")
+_ALWAYS_WINS = _INSTRUCTIONS == "AVX512"
+_DTYPES = (torch.float32, torch.bfloat16) if internals.cpu_has_bfloat16() else (torch.float32,)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, for weights that need no gradient."""
-    onednn_wins = _rows(x) <= _FEW_ROWS or len(weight) >= _MANY_OUTPUTS
-    if onednn_wins and _suits(weight) and weight.is_contiguous():
-        return _OneDnn.apply(x, weight, weight, bias)
+    if _suits(weight) and _onednn_wins(x, weight):
+        return _product(x, weight, weight, bias)
     return F.linear(x, weight, bias)
 
 
 def route_linears(blocks: nn.Module) -> int:
     """Give plain linear layers the faster back end, and say how many. Quantised and offloaded ones stay as they are."""
-    layers: list[Any] = [module for module in blocks.modules() if _is_plain_linear(module)]
-    has_room = sum(layer.weight.numel() for layer in layers) <= _PACKED
+    layers = _plain_linears(blocks)
+    has_room = sum(layer.weight.nbytes for layer in layers) <= _PACKED_BYTES
     for layer in layers:
         layer.forward = _Linear(layer, may_pack=has_room)
     return len(layers)
+
+
+@contextmanager
+def routed_linears(module: nn.Module) -> Iterator[None]:
+    """`route_linears` for a while, with no copy of the weights."""
+    with ExitStack() as stack:
+        for layer in _plain_linears(module):
+            stack.enter_context(replaced_forward(layer, _Linear(layer, may_pack=False)))
+        yield
 
 
 class _Linear:
@@ -46,10 +64,10 @@ class _Linear:
         self._small_calls = 0
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._may_pack and _rows(x) <= _PACKED_ROWS:
-            self._small_calls += 1
-            if self._small_calls > BEFORE_PACKING:
-                return _OneDnn.apply(x, self._packed, self.weight, self.bias)
+        is_small = _rows(x) <= _PACKED_ROWS
+        self._small_calls += is_small
+        if self._may_pack and self._small_calls > BEFORE_PACKING and (is_small or _ALWAYS_WINS):
+            return _product(x, self._packed, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
 
     @cached_property
@@ -70,8 +88,24 @@ class _OneDnn(torch.autograd.Function):
         return linear(gradients[0], context.weight.T), None, None, None
 
 
+def _product(x: Tensor, laid_out: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.requires_grad:
+        return _OneDnn.apply(x, laid_out, weight, bias)
+    return internals.onednn_linear(x.contiguous(), laid_out, bias)
+
+
+def _onednn_wins(x: Tensor, weight: Tensor) -> bool:
+    if _ALWAYS_WINS:
+        return weight.is_contiguous() or weight.T.is_contiguous()
+    return weight.is_contiguous() and (_rows(x) <= _FEW_ROWS or len(weight) >= _MANY_OUTPUTS)
+
+
 def _rows(x: Tensor) -> int:
     return x.numel() // x.shape[-1]
+
+
+def _plain_linears(module: nn.Module) -> list[Any]:
+    return [part for part in module.modules() if _is_plain_linear(part)]
 
 
 def _is_plain_linear(module: nn.Module) -> bool:
@@ -81,4 +115,4 @@ def _is_plain_linear(module: nn.Module) -> bool:
 
 
 def _suits(weight: Any) -> bool:
-    return _HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _SMALL
+    return _HAS_ONEDNN and weight.is_cpu and weight.dtype in _DTYPES and weight.numel() >= _SMALL
