@@ -11,7 +11,7 @@ import xxhash
 from platformdirs import user_cache_path
 
 LIMIT = 4 * 2**30  # bytes on a shelf; past it the files used longest ago go
-_DIGEST = 8  # bytes of checksum that start a file
+DIGEST = 8  # bytes of checksum that start a file
 
 
 def folder() -> Path:
@@ -19,22 +19,46 @@ def folder() -> Path:
 
 
 def cached(shelf: str, key: object, make: Callable[[], bytes]) -> bytes:
-    """`key` must name everything that the content depends on. A cache that cannot be used only costs time."""
-    path = folder() / shelf / xxhash.xxh3_128_hexdigest(repr(key).encode())
+    path = path_of(shelf, key)
+    if (stored := read(path, Path.read_bytes)) is not None:
+        return bytes(stored)
+    content = make()
+    write(path, content)
+    return content
+
+
+def path_of(shelf: str, key: object) -> Path:
+    """`key` must name everything that the content depends on."""
+    return folder() / shelf / xxhash.xxh3_128_hexdigest(repr(key).encode())
+
+
+def read(path: Path, whole_file: Callable[[Path], bytes | memoryview]) -> memoryview | None:
+    """What `write` was given, unless the file is missing or damaged."""
     with suppress(OSError):
-        stored = path.read_bytes()
-        if xxhash.xxh3_64_digest(content := stored[_DIGEST:]) == stored[:_DIGEST]:
+        stored = memoryview(whole_file(path))
+        content = stored[DIGEST:]
+        if xxhash.xxh3_64_digest(content) == stored[:DIGEST]:
             with suppress(OSError):
                 path.touch()
             return content
-    content = make()
+        path.unlink()
+    return None
+
+
+def write(path: Path, *parts: bytes | memoryview) -> None:
+    """A cache that cannot be used only costs time. A file never changes, since a process may have mapped it."""
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        digest.update(part)
     with suppress(OSError):
+        if path.exists():
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         _trim(path.parent)
         partial = path.with_name(uuid4().hex)
-        partial.write_bytes(xxhash.xxh3_64_digest(content) + content)
+        with partial.open("xb") as file:
+            file.writelines([digest.digest(), *parts])
         partial.replace(path)
-    return content
 
 
 @cache  # once a process: a shelf may hold many thousands of files

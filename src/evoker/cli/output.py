@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from evoker import progress
+from evoker.cli.startup import import_libraries
 
 if TYPE_CHECKING:
     from evoker.results import Result, Results
@@ -102,4 +103,12 @@ class _Bars:
 
 
 _bars = _Bars()
-working = _bars.showing
+showing_progress = _bars.showing
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """The part of a command that loads a model and uses it."""
+    import_libraries()
+    with showing_progress():
+        yield

@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 import evoker
 from evoker.cli.options import Json, Page
-from evoker.cli.output import finish, print_all, printer, tell, working
+from evoker.cli.output import finish, print_all, printer, showing_progress, tell, working
 from evoker.errors import EvokerError
 from evoker.options import LabelOptions, RunOptions
 
@@ -62,7 +62,7 @@ def report(runs: Runs, page: Page = None, *, labels: Labelling = None, options: 
     from evoker.report.html import PAGE
 
     page = page or runs[0] / PAGE
-    with working():
+    with showing_progress():
         if any((run / "study.json").exists() for run in runs):
             from evoker.report.studies import write_study_page
 

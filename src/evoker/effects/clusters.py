@@ -5,8 +5,6 @@ import torch
 import torch.nn.functional as F
 import xxhash
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from evoker.engine.tensor_cache import cached_tensor
@@ -48,12 +46,14 @@ class Clusterer:
 
 
 def _components(linked: Tensor) -> NDArray[np.int64]:
-    """A label for each token's connected component, [latents, k], from one graph over all the latents' tokens."""
+    """A label for each token's connected component, [latents, k]. No two latents share one."""
     latents, k, _ = linked.shape
-    latent, a, b = linked.nonzero().T.cpu().numpy()
-    edges = latent * k + a, latent * k + b
-    graph = coo_array((np.ones(len(latent), bool), edges), shape=(latents * k, latents * k))
-    return connected_components(graph, directed=False)[1].reshape(latents, k)
+    reaches = linked | linked.mT | torch.eye(k, dtype=torch.bool, device=linked.device)
+    for _ in range((k - 1).bit_length()):  # each round doubles the length of the paths
+        paths = reaches.float()
+        reaches = paths @ paths > 0
+    first_member = reaches.cpu().numpy().argmax(-1)
+    return first_member + k * np.arange(latents)[:, None]
 
 
 def _whitening(sample: Tensor) -> Tensor:

@@ -1,17 +1,22 @@
 """Which model a result belongs to."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+import transformers
 import xxhash
 from torch import Tensor
 
+from evoker.cache import cached
 from evoker.engine.self_checks import probe_prompts
 from evoker.engine.tensor_cache import cached_tensor
 from evoker.model import Model, offload
 from evoker.model.precision import is_16_bit
+
+T = TypeVar("T")
 
 _INCIDENTAL = ("_name_or_path", "transformers_version")
 _PIECE = 2**24  # weights that go to the CPU at a time
@@ -44,11 +49,16 @@ class Identity:
         """Names the model in the cache on disk. Nothing can name what a user's code does on other texts."""
         if self._model.snapshot.user_code:
             return None
-        key = self.weights, self._model.device.type
-        # The first probe of these weights stands for any that is the same but for rounding.
-        first = cached_tensor("probes", key, lambda: self.probed)
-        stand_in = first if _distance(self.probed, first) <= _SAME else self.probed
-        return self.weights, xxhash.xxh3_64_hexdigest(stand_in.numpy().tobytes())
+        return self.weights, self.remembered("behaviour", self._behaviour)
+
+    def remembered(self, name: str, find: Callable[[], T]) -> T:
+        """A fact about the model that JSON can hold. It is kept on disk if the model's tensors say all about it."""
+        model = self._model
+        has_other_state = model.snapshot.user_code or model.snapshot.has_adapters
+        if model.is_passed_in or has_other_state or model.network.is_spread_or_quantised:
+            return find()
+        key = name, self.weights, self._buffers, model.device.type, torch.__version__, transformers.__version__
+        return json.loads(cached("facts", key, lambda: json.dumps(find()).encode()))
 
     def to_dict(self) -> dict[str, Any]:
         """For a run's manifest."""
@@ -74,6 +84,16 @@ class Identity:
         if may_differ and _distance(self.probed, torch.tensor(stored["probe"])) > self._tolerance():
             return "its model gave other outputs with the same weights, as when a hook or adapter is changed"
         return None
+
+    @cached_property
+    def _buffers(self) -> str:
+        return _digest(self._model, self._model.network.module.buffers())
+
+    def _behaviour(self) -> str:
+        """A hash of the probe. The first probe of these weights stands for any that is the same but for rounding."""
+        first = cached_tensor("probes", (self.weights, self._model.device.type), lambda: self.probed)
+        stand_in = first if _distance(self.probed, first) <= _SAME else self.probed
+        return xxhash.xxh3_64_hexdigest(stand_in.numpy().tobytes())
 
     def _tolerance(self) -> float:
         """A run may resume on another device, which rounds otherwise, unless something could have been switched."""

@@ -4,6 +4,7 @@ import logging
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -111,7 +112,8 @@ class Runtime:
             return reason
         try:
             cast = Engine(self._model, torch.bfloat16)
-            reason = self_checks.why_not_cast(self._model, cast.network)
+            check = partial(self_checks.why_not_cast, self._model, cast.network)
+            reason = self.identity.remembered("why not bfloat16", check)
         except (RuntimeError, MemoryError) as error:
             if not memory.is_out_of_memory(error):
                 raise

@@ -90,12 +90,18 @@ class StoredExamples(Examples):
     def _agree(self, probes: list[tuple[int, Example]]) -> bool:
         if not all(self._is_readable(example) for _, example in probes):
             return False
-        pairs = zip(probes, replay(self.source, probes), strict=True)
+        cut = [(index, _up_to_peak(example)) for index, example in probes]
+        pairs = zip(probes, replay(self.source, cut), strict=True)
         return all(abs(ours.values[e.peak_at] - e.peak) <= TOLERANCE * e.peak for (_, e), ours in pairs)
 
     def _is_readable(self, example: Example) -> bool:
         model, ids = self.source.model, example.token_ids
         return min(ids) >= 0 and max(ids) < model.tokens.rows and len(self.source.start) + len(ids) <= model.window
+
+
+def _up_to_peak(example: Example) -> Example:
+    end = example.peak_at + 1
+    return replace(example, token_ids=example.token_ids[:end], values=example.values[:end])
 
 
 def _by_latent(given: Evidence | Iterable[Evidence]) -> dict[int, str | Evidence]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -47,8 +48,9 @@ def attach(name: str, checkpoint: Checkpoint, model: Model, site: Site) -> Dicti
     """The weights stay on the CPU: a search needs only a few of their rows."""
     encoder = checkpoint.encoder.to("cpu")
     decoder = checkpoint.decoder.detach().to("cpu", torch.float32)
-    site = _fitted(name, model, site, encoder.width)
-    output_site = _fitted(name, model, _output_site(checkpoint, model, site), decoder.shape[1])
+    fitted = cache(partial(_fitted, name, model))  # each takes a pass, and most SAEs write where they read
+    site = fitted(site, encoder.width)
+    output_site = fitted(_output_site(checkpoint, model, site), decoder.shape[1])
     _check_finite(name, encoder, decoder)
     if encoder.centre and not model.network.has_layer_norm:  # TransformerLens leaves other models uncentred
         encoder = replace(encoder, centre=False)

@@ -1,20 +1,27 @@
 """SAEs that SAELens loads. This is the only module that knows SAELens, which is imported only when needed."""
 
+import json
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+import xxhash
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from evoker import limits
+from evoker.cache import cached
 from evoker.errors import EvokerError
+from evoker.latents import saelens_plain
 from evoker.latents.arrays import pick, read_arrays
 from evoker.latents.checkpoint import Checkpoint, unsupported
 from evoker.latents.encoder import Encoder
@@ -33,10 +40,12 @@ _PROCESSING = ("center_writing_weights", "center_unembed", "fold_ln", "fold_valu
 _HARMLESS_OPTIONS = ("device", "device_map", "dtype", "torch_dtype", "n_devices", "attn_implementation", "n_ctx")
 
 
+@cache
 def directory() -> dict[str, Any]:
-    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
-
-    return get_pretrained_saes_directory()
+    """SAELens's published SAEs, by release."""
+    files = "pretrained_saes.yaml", "loading/pretrained_saes_directory.py"
+    entries = _remembered("sae_lens", files, _read_directory)
+    return {name: SimpleNamespace(**entry) for name, entry in entries.items()}
 
 
 def read_release(release: str, sae_id: str, root: Path | None = None) -> Checkpoint:
@@ -60,7 +69,7 @@ def read_folder(folder: Path, overrides: dict[str, Any], scale: float | None) ->
         raise unsupported(f"the activation function {function}")
     try:
         with warnings.catch_warnings(action="ignore"):
-            sae = _load_folder(folder, config)
+            sae = saelens_plain.load(config, folder / WEIGHTS) or _load_folder(folder, config)
             _fold_normalisation(sae, folder, scale)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         cause = " ".join(str(error).split())[:300]
@@ -88,11 +97,39 @@ def read_object(sae: Any) -> Checkpoint:
 
 
 def hub_id(name: str) -> str:
-    from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
-
-    name = resolve_model_alias(name) or name
+    name = _aliases().get(name, name)
     # The hub only redirects these old names.
     return f"openai-community/{name}" if name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl") else name
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    files = "tools/model_registry/data/model_aliases.json", "tools/model_registry/registry_io.py"
+    return _remembered("transformer_lens", files, _read_aliases)
+
+
+def _read_aliases() -> dict[str, str]:
+    from transformer_lens.tools.model_registry.registry_io import load_model_aliases, resolve_model_alias
+
+    return {alias: resolve_model_alias(alias) for aliases in load_model_aliases().values() for alias in aliases}
+
+
+def _read_directory() -> dict[str, Any]:
+    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+
+    return {name: vars(entry) for name, entry in get_pretrained_saes_directory().items()}
+
+
+def _remembered(package: str, files: tuple[str, ...], read: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """A table that a package makes from these `files` of its own. Importing it takes longer than loading GPT-2."""
+    spec = find_spec(package)
+    if not spec or not spec.origin:
+        return read()
+    try:
+        key = package, [xxhash.xxh3_128_hexdigest((Path(spec.origin).parent / file).read_bytes()) for file in files]
+    except OSError:  # a version that keeps them elsewhere
+        return read()
+    return json.loads(cached("tables", key, lambda: json.dumps(read()).encode()))
 
 
 @contextmanager

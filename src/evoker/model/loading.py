@@ -18,6 +18,7 @@ from transformers.utils import cached_file
 
 from evoker.errors import EvokerError, first_line
 from evoker.model import memory, precision
+from evoker.model.downloaded import cache_options
 from evoker.model.language_model import Model
 from evoker.model.precision import DTYPES
 from evoker.model.wrappers import unwrapped
@@ -90,26 +91,32 @@ class _Checkpoint:
     base: str
     adapter: str | None
     allow_pickle: bool
+    from_cache: dict[str, Any]  # options for reading `base`
 
     @classmethod
     def find(cls, name: str, allow_pickle: bool) -> "_Checkpoint":
-        if not _has_file(name, "config.json") and (config := _has_file(name, "adapter_config.json")):
+        from_cache = cache_options(name)
+        is_whole = from_cache or _has_file(name, "config.json")
+        if not is_whole and (config := _has_file(name, "adapter_config.json")):
             base = read_config(Path(config)).get("base_model_name_or_path")
             if not isinstance(base, str) or not base:
                 raise EvokerError(f"The adapter {name} does not name its base model in adapter_config.json.")
-            return cls(base, name, allow_pickle)
-        return cls(name, None, allow_pickle)
+            return cls(base, name, allow_pickle, cache_options(base))
+        return cls(name, None, allow_pickle, from_cache)
 
     def tokenizer(self) -> Any:
-        has_own = self.adapter and _has_file(self.adapter, "tokenizer_config.json")
-        return fetch(AutoTokenizer.from_pretrained, self.adapter if self.adapter and has_own else self.base)
+        if self.adapter and _has_file(self.adapter, "tokenizer_config.json"):
+            return fetch(AutoTokenizer.from_pretrained, self.adapter)
+        return fetch(AutoTokenizer.from_pretrained, self.base, **self.from_cache)
 
     def default_dtype(self, device: str) -> str:
         """From the config alone, so that the weights are loaded once."""
-        config = fetch(AutoConfig.from_pretrained, self.base)
+        config = fetch(AutoConfig.from_pretrained, self.base, **self.from_cache)
         if getattr(config, "quantization_config", None):
             return "auto"
         stored = config.dtype or torch.float32
+        if device == "cpu" and stored == torch.float32:  # at any size
+            return "float32"
         with torch.device("meta"):
             shape = fetch(lambda _, **options: AutoModelForCausalLM.from_config(config, **options), self.base)
         chosen = precision.default_dtype(shape.num_parameters(), stored, *_room(device))
@@ -117,6 +124,7 @@ class _Checkpoint:
 
     def load(self, device: str, dtype: str) -> Any:
         options: dict[str, Any] = {"dtype": dtype, "output_loading_info": True, "weights_only": True}
+        options |= self.from_cache
         if device != "cpu":
             options["device_map"] = device
         self._check_format(self.base, "model.safetensors", "pytorch_model.bin")

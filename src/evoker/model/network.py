@@ -133,10 +133,13 @@ class Network:
         if layer not in self._inner:
             bare = mirror(self.module, user_hooks=False)  # with a hook's addition, a block's parts would not add up
             internals.set_attention(bare.config.get_text_config(), "eager")
+            blocks = _find_blocks(bare)
+            for earlier in blocks[: layer if self.is_tested_family else 0]:  # any input shows a block's structure
+                earlier.forward = _skipped
             ids = torch.arange(_PROBE_TOKENS, device=self.device)[None] + len(self.embedding.weight) // 2
             forward = partial(bare, input_ids=ids, use_cache=False)
             eps = max(torch.finfo(self.dtype).eps, 1e-6)
-            self._inner[layer] = find_inner_sites(_find_blocks(bare)[layer], forward, _PROBE_TOKENS, eps)
+            self._inner[layer] = find_inner_sites(blocks[layer], forward, _PROBE_TOKENS, eps)
         return self._inner[layer]
 
     def _module_at(self, path: str) -> Any:
@@ -172,6 +175,10 @@ def _find_blocks(model: Any) -> nn.ModuleList:
         if is_text and isinstance(part, nn.ModuleList) and len(part) == config.num_hidden_layers:
             return part
     raise EvokerError(f"Cannot find a list of {config.num_hidden_layers} layers in this {config.model_type} model.")
+
+
+def _skipped(hidden_states: Tensor, *_args: Any, **_kwargs: Any) -> Tensor:
+    return hidden_states
 
 
 def _child(root: Any, path: str) -> Any:
