@@ -1,15 +1,18 @@
 """The paper's intervention: a latent's direction at some strength, plus noise."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from evoker.effects import prompts
-from evoker.engine import Engine
+from evoker.engine import Engine, runtime_of
 from evoker.errors import EvokerError
 from evoker.latents import Dictionary
+from evoker.model import Ids, Site
 from evoker.options import Intervention
 
 NORMS = 2.0  # the default strength, in median norms of the site
@@ -36,17 +39,22 @@ class Vectors:
         self.source = source
         self.strength = strength
         self.noise = noise
-        # One table serves every latent: drawing afresh for each would take longer than a GPU's scan.
-        rng = np.random.default_rng(intervention.seed)
-        table = rng.standard_normal((_NOISE_ROWS, width), np.float32)
-        self._noise = self.noise * engine.tensor(table)
+        self._noise = self.noise * engine.tensor(_noise_table(intervention.seed, width)) if noise else None
 
     def __call__(self, indices: Sequence[int], count: int, stream: int = 0) -> Tensor:
         """[latents, count, width]. The noise depends on the seed, the latent and `stream` alone."""
+        directions = self.strength * self.source.directions(indices)[:, None]
+        if self._noise is None:
+            return directions.repeat(1, count, 1)
         first_rows = torch.tensor(indices)[:, None] * count + stream * _STREAM_STRIDE
         rows = (first_rows + torch.arange(count)) % _NOISE_ROWS
-        noise = self._noise[rows.to(self._noise.device)]
-        return self.strength * self.source.directions(indices)[:, None] + noise
+        return directions + self._noise[rows.to(self._noise.device)]
+
+
+@lru_cache(1)
+def _noise_table(seed: int, width: int) -> NDArray[np.float32]:
+    """One table serves every latent: drawing afresh for each would take longer than a GPU's scan."""
+    return np.random.default_rng(seed).standard_normal((_NOISE_ROWS, width), np.float32)
 
 
 def default_strength(source: Dictionary, engine: Engine) -> float:
@@ -58,13 +66,19 @@ def default_strength(source: Dictionary, engine: Engine) -> float:
     return in_site_norms(NORMS, source, engine)
 
 
-@torch.no_grad()
 def in_site_norms(multiple: float, source: Dictionary, engine: Engine) -> float:
     """`multiple` times the median norm of the site that `source` writes to, to three figures."""
+    texts = tuple(prompts.tokenised(source, prompts.VALIDATION))
+    name = "median norm", engine.dtype, source.output_site, texts
+    median = runtime_of(source.model).kept(name, partial(_median_norm, engine, source.output_site, texts))
+    return float(f"{multiple * median:.3g}")
+
+
+@torch.no_grad()
+def _median_norm(engine: Engine, site: Site, texts: Sequence[Ids]) -> float:
     norms = []
-    for batch in engine.batches(prompts.tokenised(source, prompts.VALIDATION)):
-        (hidden,) = engine.run(batch, [source.output_site])
+    for batch in engine.batches(texts):
+        (hidden,) = engine.run(batch, [site])
         real = (batch.position > 0) & (batch.position < batch.lengths[batch.owner])
         norms.append(hidden[engine.tensor(real)].float().norm(dim=-1))
-    median = source.model.check_finite(torch.cat(norms)).median().item()
-    return float(f"{multiple * median:.3g}")
+    return engine.model.check_finite(torch.cat(norms)).median().item()

@@ -128,10 +128,13 @@ def _legal_spans(template: PromptTemplate, text: Ints) -> tuple[Ints, Ints]:
     follows_words = template.constraints.before[-1:] not in ("", "\n")
     spans = []
     for row in text.tolist():
-        spaced = (i for i, token in enumerate(template.tokens.spell(row)) if token.startswith(" "))
-        start = next(spaced, 0) if follows_words else 0
+        start = _second_word(template.tokens.spell(row)) if follows_words else 0
         again = template.fixed.prompt(template.fixed.free_text(tuple(row[start:])))
         same = takewhile(bool, map(operator.eq, row[start:], again))
         spans.append((start, start + sum(same)))
     starts, stops = np.array(spans).T
     return starts, stops
+
+
+def _second_word(tokens: list[str]) -> int:
+    return next((i for i, token in enumerate(tokens) if token.startswith(" ")), 0)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from evoker.engine.matmul import routed_linears
 from evoker.latents import Dictionary, Latent
 from evoker.model import Ids
 from evoker.results.cards import CardText
@@ -39,6 +40,8 @@ def strongest_first(texts: list[CardText]) -> list[CardText]:
 def _plain_passes(source: Dictionary, texts: list[Ids]) -> list[Tensor]:
     """In 16 bits a text's values depend a little on its batch, so there each has a pass of its own, as in `score`."""
     model = source.model
-    rows = _ROWS if model.network.dtype in (torch.float32, torch.float64) else 1
-    batches = (texts[i : i + rows] for i in range(0, len(texts), rows))
-    return [hidden for batch in batches for hidden in model.read_each(batch, source.site)]
+    if model.network.dtype not in (torch.float32, torch.float64):
+        return [model.read(text, [source.site])[0] for text in texts]
+    batches = (texts[i : i + _ROWS] for i in range(0, len(texts), _ROWS))
+    with routed_linears(model.network.blocks):
+        return [hidden for batch in batches for hidden in model.read_each(batch, source.site)]
