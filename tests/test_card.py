@@ -7,7 +7,7 @@ from conftest import assert_close, directions, objects, plain
 
 import evoker
 from evoker.effects.prompts import VALIDATION
-from evoker.engine import Read, complete, contexts, runtime_of
+from evoker.engine import Read, complete, contexts, runtime_of, seeds
 from evoker.engine.grafts import Graft, ReadGrafts
 from evoker.search.evoke import Evoke
 
@@ -155,6 +155,30 @@ def test_a_graft_reads_what_its_whole_text_does(name):
         (actual,) = complete(engine, ReadGrafts(grafts, kept, (source.site,)))
         (expected,) = complete(engine, Read(wholes, (source.site,))).hidden
     assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(("name", "bos"), [("llama", True), ("llama", False), ("gemma2", True), ("bloom", True)])
+def test_contexts_give_the_models_own_log_probabilities(name, bos):
+    source = directions(name, dtype="float32", bos=bos).dictionary
+    with source.model.in_use(), torch.no_grad():
+        runtime = runtime_of(source.model)
+        engine = runtime.engine("search")
+        text = runtime.seeds(source.lead, (source.site,), 1).text
+        kept = contexts.contexts_of(engine, source.lead, text)
+        ids = torch.cat([torch.tensor(source.lead).expand(len(text), -1), text], 1)
+        expected = plain(name)[0](ids).logits[:, len(source.lead) - 1 :].log_softmax(-1)
+        assert_close(kept.log_probs(engine, [9])[0], expected[:, 1:, 9].flatten())
+    assert_close(kept.nll, -expected[:, :-1].gather(2, text[..., None])[..., 0])
+
+
+def test_seed_tokens_follow_the_softmax_without_the_special_ones():
+    logits = torch.full((600,), -torch.inf)
+    logits[[0, 255, 256, 599]] = torch.tensor([5.0, 0.1, 0.3, 0.1]).log()
+    uniform = torch.rand(20_000, 2, generator=torch.Generator().manual_seed(0))
+    tokens = seeds._draw_ordinary(logits.expand(len(uniform), -1), uniform, torch.tensor([0]))[:, 0]
+    drawn, counts = tokens.unique(return_counts=True)
+    assert drawn.tolist() == [255, 256, 599]
+    assert_close(counts / len(uniform), [0.2, 0.6, 0.2], 0.02)
 
 
 def test_a_large_model_keeps_the_keys_of_fewer_rows(monkeypatch):

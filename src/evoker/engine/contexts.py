@@ -10,9 +10,11 @@ from functools import cache, partial
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor, nn
 
 from evoker import progress
+from evoker.engine import seeds
 from evoker.engine.attention import KeysAndValues
 from evoker.engine.batches import Batch, Ints
 from evoker.engine.engine import Engine
@@ -23,7 +25,7 @@ from evoker.model import FINAL, Ids, memory
 KEY_BYTES = 900_000_000  # of keys and values at most; a large model keeps those of fewer rows
 _HOST_ROWS = 512
 _ROOM = 4  # they stay on a GPU that has this many times their size free
-_RECIPE = 1  # raise it when the same key would make different tensors
+_RECIPE = 2  # raise it when the same key would make different tensors
 
 Tensors = dict[str, Tensor]
 
@@ -66,11 +68,12 @@ def _load(engine: Engine, lead: Ids, text: Ints, model_key: Hashable | None) -> 
     bytes_a_row = sum(keys.nbytes + values.nbytes for keys, values in one_row.values())
     hosts = min(len(text), _host_rows(bytes_a_row))
     read = cache(partial(engine.retry_on_oom, partial(_read, engine, lead, text, hosts)))
+    text_key = text.shape, xxhash.xxh3_128_hexdigest(text.tobytes())
 
     def stored(name: str) -> Tensor:
         if model_key is None:
             return read().pop(name)
-        key = _RECIPE, model_key, engine.dtype, engine.device.type, lead, text.tobytes(), hosts, name
+        key = _RECIPE, model_key, engine.dtype, engine.device.type, lead, text_key, hosts, name
         return cached_tensor("contexts", key, lambda: read().pop(name))  # popped, so as not to hold two copies
 
     free = memory.free_bytes(engine.device)
@@ -97,16 +100,51 @@ def _record_one(engine: Engine, prompt: Ids) -> KeysAndValues:
 @torch.no_grad()
 def _read(engine: Engine, lead: Ids, text: Ints, hosts: int) -> Tensors:
     """Each tensor of `Contexts` by row, on the CPU."""
+    sample = _as_sampled(engine, lead, text)
+    states = _states(engine, lead, text[:hosts] if sample else text, hosts)
+    final = states["final"]  # [rows, 1 + tokens, width], from the lead's last token on
+    sample = sample or _scored(engine, final[:, :-1], text)
+    after_last = _log_totals(engine, final[:hosts, -1:])
+    log_totals = torch.cat([sample.log_totals[:hosts, 1:], after_last], 1)
+    return states | {"nll": sample.nll, "final": final[:hosts, 1:], "log totals": engine.model.check_finite(log_totals)}
+
+
+def _as_sampled(engine: Engine, lead: Ids, text: Ints) -> seeds.Sample | None:
+    """Sampling has already paid for the output head, if it read the text as we do and `engine.head` is all of it."""
+    model = engine.model
+    has_known_head = engine.network.is_tested_family and model.snapshot.has_plain_head and not model.snapshot.user_code
+    if lead != (model.tokens.start,) or not has_known_head:
+        return None
+    sample = runtime_of(model).seed_bank().sample(max(1, len(text) // seeds.ROWS))
+    return sample if np.array_equal(sample.text.numpy(), text) else None
+
+
+def _scored(engine: Engine, before: Tensor, text: Ints) -> seeds.Sample:
+    """`before` is the head's input before each token."""
+    tokens = torch.from_numpy(text)
+    log_totals = _log_totals(engine, before)
+    logits = engine.head.chosen_logits(before.flatten(0, 1), tokens.reshape(-1, 1))
+    return seeds.Sample(tokens, log_totals - logits.cpu().view_as(log_totals), log_totals)
+
+
+def _log_totals(engine: Engine, final: Tensor) -> Tensor:
+    """[rows, tokens, width] -> [rows, tokens]"""
+    parts = final.flatten(0, 1).split(engine.budget.logit_rows)
+    return torch.cat([engine.head.logits(part).logsumexp(-1) for part in parts]).cpu().view(final.shape[:2])
+
+
+def _states(engine: Engine, lead: Ids, text: Ints, hosts: int) -> Tensors:
+    """The head's input for every row, and each layer's keys and values for the hosts."""
     whole: Tensors = {}
     done = 0
     for batch in engine.batches([(*lead, *row) for row in text.tolist()], tokens=max(1, engine.budget.tokens // 4)):
         progress.report("Keeping the seed text's contexts, once for this model", done, len(text))
         for name, part in _read_batch(engine, batch, len(lead)).items():
-            rows = len(text) if name == "nll" else hosts
+            rows = len(text) if name == "final" else hosts
             if name not in whole:
                 whole[name] = torch.empty(rows, *part.shape[1:], dtype=part.dtype)
             wanted = np.flatnonzero(batch.members < rows)
-            whole[name][batch.members[wanted]] = part.cpu()[wanted]
+            whole[name][batch.members[wanted]] = part[wanted]
         done += len(batch.members)
     progress.report("Keeping the seed text's contexts, once for this model", done, len(text))
     return whole
@@ -115,17 +153,7 @@ def _read(engine: Engine, lead: Ids, text: Ints, hosts: int) -> Tensors:
 def _read_batch(engine: Engine, batch: Batch, lead: int) -> Tensors:
     recorded: KeysAndValues = {}
     (final,) = engine.run(batch, [FINAL], recorded=recorded)
-    parts = final.split(engine.budget.logit_rows)
-    log_totals = torch.cat([engine.head.logits(part).logsumexp(-1) for part in parts]).to(final.device)
-    nodes = engine.tensor(batch.nodes)
-    own = nodes[:, lead:]
-    before = nodes[:, lead - 1 : -1].flatten()
-    logits = engine.head.chosen_logits(final[before], engine.tensor(batch.ids[:, lead:]).reshape(-1, 1))
-    tensors = {
-        "nll": (log_totals[before] - logits[:, 0].to(final.device)).view_as(own),
-        "final": final[own],
-        "log totals": engine.model.check_finite(log_totals[own]),
-    }
+    tensors = {"final": final.cpu()[batch.nodes[:, lead - 1 :]]}
     for i, pair in enumerate(recorded.values()):
         tensors[f"layer {i}"] = torch.stack(pair, 1).cpu()[batch.nodes]
     return tensors

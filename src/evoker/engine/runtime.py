@@ -67,9 +67,11 @@ class Runtime:
         return self._engines[dtype]
 
     def seeds(self, lead: Ids, sites: tuple[Site, ...], blocks: int) -> Seeds:
+        return self.seed_bank().seeds(lead, sites, blocks)
+
+    def seed_bank(self) -> SeedBank:
         engine = self.engine("search")
-        bank = self.kept(("seeds", engine.dtype), lambda: SeedBank(engine, self.identity.for_cache()))
-        return bank.seeds(lead, sites, blocks)
+        return self.kept(("seeds", engine.dtype), lambda: SeedBank(engine, self.identity.for_cache()))
 
     def kept(self, name: Hashable, make: Callable[[], T]) -> T:
         """Anything else that depends on the model alone."""

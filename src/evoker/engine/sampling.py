@@ -13,7 +13,7 @@ from evoker.engine.interventions import check_writable
 from evoker.model import FINAL, Ids, Site
 from evoker.model.network import Network
 
-Choose = Callable[[int, Tensor], Tensor]  # step, [rows, vocabulary] logits -> [rows] tokens
+Choose = Callable[[int, Tensor], Tensor]  # step, [rows, vocabulary] logits in any dtype -> [rows] tokens
 Steer = Callable[[Tensor, Tensor], Tensor]  # [rows, positions, width] at a site, [positions] -> the same
 
 
@@ -47,7 +47,7 @@ def _step(network: Network, seen: Tensor, cache: Any, steer: tuple[Site, Steer] 
     steering = network.hook_point(steer[0]).hooked(partial(_steered, steer[1], positions)) if steer else nullcontext()
     with steering, network.hook_point(FINAL).hooked(lambda x: x[:, -1:]):
         output = network(input_ids=seen[:, first:], past_key_values=cache, use_cache=True)
-    return output.logits[:, -1].float(), output.get("past_key_values")
+    return output.logits[:, -1], output.get("past_key_values")
 
 
 def _steered(steer: Steer, positions: Tensor, x: Tensor) -> Tensor:

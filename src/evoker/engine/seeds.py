@@ -1,12 +1,14 @@
 """Starting points that need no data set: text that the model wrote itself, read once at each site."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+import xxhash
 from cachetools import LRUCache
 from torch import Tensor
 
@@ -20,7 +22,9 @@ from evoker.model import Ids, Site
 ROWS, ROW = 256, 24  # a block of text. Blocks are kept one by one, so more effort only adds to them
 _PIECE = 1024  # tokens whose float32 copy stays in a CPU's cache
 _IN_MEMORY = 2**28  # bytes of blocks that stay on the device between calls
-_RECIPE = 3  # raise it when the same key would make different seeds
+_CPU_ROWS = 16  # of logits, which stay in the cache while a token is drawn from each
+_GROUP = 256  # tokens; a draw picks a group first, which spares it a running sum over the vocabulary
+_RECIPE = 4  # raise it when the same key would make different seeds
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,14 @@ class Seeds:
         return [tuple(self.text[row, : column + 1][-length:].tolist()) for row, column in ends]
 
 
+class Sample(NamedTuple):
+    """Seed text, with what the model's logits said as it was drawn. Each is [rows, tokens], on the CPU."""
+
+    text: Tensor
+    nll: Tensor
+    log_totals: Tensor  # a logit for that token minus this is a log-probability
+
+
 class SeedBank:
     """One engine's seeds. They depend on the model alone: not on the latent, the random seed or the cache.
 
@@ -56,16 +68,23 @@ class SeedBank:
 
     def seeds(self, lead: Ids, sites: tuple[Site, ...], count: int) -> Seeds:
         """`count` blocks, each read at `sites` after the tokens `lead`."""
-        texts = [self._block(i, partial(_sample, self._engine, i, count), "cpu") for i in range(count)]
+        texts = self.sample(count).text.split(ROWS)
         blocks = []
         for i, text in enumerate(texts):
             progress.report("Reading seed text", i, count)
-            blocks.append([self._at_site(i, text, lead, site) for site in sites])
+            blocks.append([self._at_site(text, lead, site) for site in sites])
         progress.report("Reading seed text", count, count)
         return Seeds(torch.cat(texts), blocks)
 
-    def _at_site(self, block: int, text: Tensor, lead: Ids, site: Site) -> Tensor:
-        return self._block((block, lead, site), partial(_read, self._engine, lead, text, site), self._engine.device)
+    def sample(self, count: int) -> Sample:
+        """`count` blocks, as they were written after the start token."""
+        blocks = [self._block(i, partial(_sample, self._engine, i, count), "cpu") for i in range(count)]
+        text, nll, log_totals = torch.cat(blocks).unbind(-1)
+        return Sample(text.long(), nll.contiguous(), log_totals.contiguous())
+
+    def _at_site(self, text: Tensor, lead: Ids, site: Site) -> Tensor:
+        name = xxhash.xxh3_64_hexdigest(text.numpy().tobytes()), lead, site
+        return self._block(name, partial(_read, self._engine, lead, text, site), self._engine.device)
 
     def _block(self, name: Hashable, make: Any, device: torch.device | str) -> Tensor:
         engine = self._engine
@@ -83,23 +102,48 @@ class SeedBank:
 
 
 def _sample(engine: Engine, block: int, count: int) -> Tensor:
+    """[rows, tokens, 3]: the fields of `Sample`. float32 holds a token's id exactly."""
     length = min(ROW, engine.model.window - 2)
-    uniform = torch.from_numpy(np.random.default_rng(block).random((length, ROWS, 1)))
-    special = engine.tensor(np.flatnonzero(~engine.model.tokens.ordinary))
+    uniform = torch.from_numpy(np.random.default_rng(block).random((ROWS, length, 2)))
     rows = max(1, min(engine.budget.tokens // 6, engine.budget.logit_rows))
-    parts = uniform.split(rows, 1)  # a row's text does not depend on its companions
+    parts = uniform.split(rows)  # a row's text does not depend on its companions
 
-    def choose(part: int, step: int, logits: Tensor) -> Tensor:
-        done = block + (part + (step + 1) / length) / len(parts)
-        progress.report("Sampling seed text, once for this model", done, count)
-        probabilities = logits.index_fill_(1, special.to(logits.device), -torch.inf).softmax(-1)
-        return draw(probabilities, parts[part][step])[:, 0]
+    def report(part: int, done: float) -> None:
+        progress.report("Sampling seed text, once for this model", block + (part + done) / len(parts), count)
 
-    texts = []
-    for i, part in enumerate(parts):
-        columns = generate(engine, (engine.model.tokens.start,), part.shape[1], length, partial(choose, i))
-        texts.append(torch.stack(list(columns), 1))
-    return torch.cat(texts)
+    return torch.cat([_write(engine, part, partial(report, i)) for i, part in enumerate(parts)])
+
+
+def _write(engine: Engine, uniform: Tensor, report: Callable[[float], None]) -> Tensor:
+    rows, length, _ = uniform.shape
+    special = engine.tensor(np.flatnonzero(~engine.model.tokens.ordinary))
+    columns = []
+
+    def choose(step: int, logits: Tensor) -> Tensor:
+        report((step + 1) / length)
+        size = _CPU_ROWS if logits.is_cpu else rows
+        pieces = zip(logits.split(size), uniform[:, step].split(size), strict=True)
+        columns.append(torch.cat([_draw_ordinary(*piece, special.to(logits.device)) for piece in pieces]))
+        return columns[-1][:, 0].long()
+
+    list(generate(engine, (engine.model.tokens.start,), rows, length, choose))
+    return torch.stack(columns, 1).cpu()
+
+
+def _draw_ordinary(logits: Tensor, uniform: Tensor, special: Tensor) -> Tensor:
+    """[rows, 3]: a token that is not `special`, its NLL, and the log of the softmax's denominator."""
+    logits = logits.float()
+    allowed = F.pad(logits, (0, -logits.shape[1] % _GROUP), value=-torch.inf).index_fill(1, special, -torch.inf)
+    highest = allowed.amax(1, keepdim=True)
+    weights = allowed.sub_(highest).exp_().unflatten(1, (-1, _GROUP))  # [rows, groups, tokens]
+    group_weights = weights.sum(2)
+    group = draw(group_weights, uniform[:, :1])
+    within = weights.take_along_dim(group[..., None], 1)[:, 0]
+    token = group * _GROUP + draw(within, uniform[:, 1:])
+
+    of_allowed = highest + group_weights.sum(1, keepdim=True).log()
+    log_total = torch.cat([of_allowed, logits[:, special]], 1).logsumexp(1, keepdim=True)
+    return torch.cat([token.float(), log_total - logits.gather(1, token), log_total], 1)
 
 
 @torch.no_grad()
