@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,7 @@ SEARCHES = {
     "epo": {"method": "epo", "iterations": 2},
 }
 CORPUS_TOKENS, STEERED_TOKENS = 8128, 24
+EXPLAINED_TOKENS = 8  # that `explain` steers
 PHRASE = " green tea"
 CLAMPS = 0, 10, 20, 40
 WORDS = " ".join(VALIDATION).split()
@@ -53,7 +55,7 @@ class Case:
             evoker.visualize(latents[0], **SEARCHES[self.feature], steps=0, prompts=1, fluency="off")
         if self.feature == "examples":
             (folder / "corpus.txt").write_text(" ".join(random.Random(0).choices(WORDS, k=CORPUS_TOKENS)))
-        if self.feature == "report":
+        if self.feature in ("report", "export"):
             evoker.scan(latents, out=folder / "run")
         return latents
 
@@ -67,6 +69,10 @@ class Case:
                 return evoker.examples(latents, folder / "corpus.txt", tokens=CORPUS_TOKENS)
             case "report":
                 return evoker.write_page(evoker.load_run(folder / "run").results, folder / "page.html")
+            case "export":
+                return evoker.export(evoker.load_run(folder / "run").results, folder / "python.csv")
+            case "doctor":
+                return evoker.doctor(latents)
         targets = evoker.joint(latents) if self.feature == "l0.1" else latents
         return evoker.visualize(targets, length=self.length, **SEARCHES[self.feature])
 
@@ -81,13 +87,17 @@ class Case:
                 return ["examples", *source, f"--corpus={folder / 'corpus.txt'}", f"--tokens={CORPUS_TOKENS}"]
             case "report":
                 return ["report", str(folder / "run")]
+            case "export":
+                return ["export", str(folder / "run"), str(folder / "command.csv")]
+            case "doctor":
+                return ["doctor", f"neurons:{self.layer}", "--model", MODELS[self.model], "--json"]
         settings = [f"--set={name}={value}" for name, value in SEARCHES[self.feature].items()]
         return ["visualize", *source, f"--length={self.length}", *settings] + ["--objective=l0.1"] * (
             self.feature == "l0.1"
         )
 
     def plain_seconds(self, latents, meter, dtype) -> float | None:
-        if self.feature == "report":
+        if self.feature in ("report", "export", "doctor"):
             return None
         model = plain.load(MODELS[self.model], latents.dictionary.model.device, dtype)
         match self.feature:
@@ -117,6 +127,7 @@ class LoopCase(Case):
         if self.feature == "label":
             latents = super().load(folder)
             self._examples(latents, out=folder / "run")
+            shutil.copytree(folder / "run", folder / "unlabelled")
             return latents
         for name, texts in self._sides().items():
             (folder / f"{name}.txt").write_text("\n".join(texts))
@@ -140,6 +151,8 @@ class LoopCase(Case):
         return evoker.label(folder / "run", labeller=latents.dictionary.model)
 
     def command(self, folder: Path) -> list[str]:
+        if self.feature == "label":
+            return ["label", str(folder / "unlabelled"), "--labeller", MODELS[self.model], "--json"]
         files = [f"--{name}={folder / name}.txt" for name in ("positive", "negative")]
         sae = str(folder / "sae")
         arguments = {
@@ -149,7 +162,7 @@ class LoopCase(Case):
             "direction": ["direction", f"--layer=0-{self.layer}", *files],
             "clamp": ["steer", sae, "0", self._text(), *(f"--clamp={value}" for value in CLAMPS)],
         }
-        return [*arguments.get(self.feature, []), "--model", MODELS[self.model], "--json"]
+        return [*arguments[self.feature], "--model", MODELS[self.model], "--json"]
 
     def plain_seconds(self, latents, meter, dtype) -> float:
         source = latents.dictionary
@@ -202,6 +215,31 @@ class EditCase(Case):
 
 
 @dataclass(frozen=True)
+class ExplainCase(Case):
+    """`explain` on the demo SAE. Its plain counterpart is the search, scan and steering, without the card's grafts."""
+
+    def load(self, folder: Path):
+        demo = evoker.load("demo")
+        evoker.explain(demo[0], steps=0, prompts=1)  # makes the seeds and their contexts
+        return demo[self._indices()]
+
+    def in_python(self, latents, folder: Path):
+        return evoker.explain(latents)
+
+    def command(self, folder: Path) -> list[str]:
+        return ["explain", "demo", ",".join(map(str, self._indices())), f"--page={folder / 'page.html'}", "--json"]
+
+    def plain_seconds(self, latents, meter, dtype) -> float:
+        source = latents.dictionary
+        exact = plain.load(MODELS[self.model], source.model.device, source.model.network.dtype)
+        steering = len(latents) * plain.steer(exact, source.tokenise(VALIDATION[0]), EXPLAINED_TOKENS)
+        return super().plain_seconds(latents, meter, dtype) + plain.scan(exact, latents, self.layer) + steering
+
+    def _indices(self) -> list[int]:
+        return list(range(12, 12 + self.latents))
+
+
+@dataclass(frozen=True)
 class ElicitCase(Case):
     """`elicit` at quick effort. Its plain counterpart reads each prompt with the phrase after it."""
 
@@ -241,7 +279,7 @@ def _write_wide_sae(folder: Path, width: int) -> None:
 
 CASES = [
     Case("quick", "gpt2", 10, 1, also_command=True),
-    Case("quick", "gpt2", 2, 16),
+    Case("quick", "gpt2", 2, 16, also_command=True),
     Case("quick", "smollm2", 3, 1, 40),
     Case("normal", "pythia", 4, 1, also_command=True),
     Case("l0.1", "gpt2", 2, 2, also_command=True),
@@ -256,22 +294,34 @@ CASES = [
     Case("scan", "gpt2", 10, 256, also_command=True),
     Case("scan", "smollm2", 26, 256),
     Case("scan", "gpt2", 2, 16),
-    Case("scan", "pythia", 4, 1),
+    Case("scan", "pythia", 4, 1, also_command=True),
     Case("steer", "gpt2", 2, 1, also_command=True),
-    Case("steer", "smollm2", 26, 1, 40),
+    Case("steer", "smollm2", 26, 1, 40, also_command=True),
     Case("examples", "gpt2", 2, 16, also_command=True),
-    Case("examples", "pythia", 4, 1),
+    Case("examples", "pythia", 4, 1, also_command=True),
     Case("report", "pythia", 4, 256, also_command=True),
+    Case("report", "pythia", 4, 1, also_command=True),
+    Case("export", "pythia", 4, 256, also_command=True),
+    Case("export", "pythia", 4, 1, also_command=True),
+    Case("doctor", "pythia", 4, 1, also_command=True),
+    Case("doctor", "smollm2", 26, 1, also_command=True),
     Case("quick", "pythia", 0, 256),
+    ExplainCase("explain", "gpt2", 8, 1, also_command=True),
+    ExplainCase("explain", "gpt2", 8, 16, also_command=True),
+    LoopCase("find", "gpt2", 8, 512, 5, also_command=True),
     LoopCase("find", "gpt2", 8, 16384, 15, also_command=True),
     LoopCase("contrast", "gpt2", 8, 16384, also_command=True, texts=50),
-    LoopCase("contrast", "gpt2", 8, 16384, texts=500),
+    LoopCase("contrast", "gpt2", 8, 16384, also_command=True, texts=500),
     LoopCase("score", "gpt2", 8, 1, also_command=True, texts=50),
+    LoopCase("score", "gpt2", 8, 256, also_command=True, texts=500),
     LoopCase("direction", "gpt2", 8, 1, also_command=True, texts=50),
+    LoopCase("direction", "gpt2", 8, 1, also_command=True, texts=500),
     LoopCase("clamp", "gpt2", 8, 1, also_command=True),
-    LoopCase("label", "smollm2", 3, 1),
+    LoopCase("label", "smollm2", 3, 1, also_command=True),
+    LoopCase("label", "smollm2", 3, 4, also_command=True),
     EditCase("edit", "gpt2", 8, 1, also_command=True, on=False),
-    EditCase("edit", "gpt2", 8, 4),
+    EditCase("edit", "gpt2", 8, 4, also_command=True),
     ElicitCase("elicit", "gpt2", 11, 1, also_command=True),
+    ElicitCase("elicit", "gpt2", 11, 1, 40, also_command=True),
 ]
 START_UP = [["--help"], ["score", "demo", "12", "Hello"]]

@@ -28,7 +28,8 @@ def in_python(case, folder: Path):
 
     latents = case.load(folder)
     model = latents.dictionary.model
-    dtype = runtime_of(model).search_dtype if case.feature in (*SEARCHES, "edit", "elicit") else model.network.dtype
+    searches = case.feature in (*SEARCHES, "edit", "elicit", "explain")
+    dtype = runtime_of(model).search_dtype if searches else model.network.dtype
     with metered() as meter:
         case.in_python(latents, folder)
     memory, slow = peak_gib(), case.plain_seconds(latents, meter, dtype)
