@@ -12,7 +12,7 @@ from evoker.words import folded
 
 KEEP = 0.9  # the share of the activation that the shortest prompt must keep
 _GIVE_UP = 0.7  # dropping a token can raise the activation again, but seldom from this far down
-_BEAM_TOKENS = 40
+_BEAM_TOKENS = 24
 
 
 def dissect(exact: Search, fast: Search, best: Prompt) -> Anatomy:
@@ -48,14 +48,16 @@ def _readable(template: PromptTemplate, prompt: Ids) -> Ids:
 
 
 def _shortest(search: Search, prompt: Ids, best: Prompt) -> Steps[Prompt]:
-    """Beam search over deletions, with every suffix as a further start."""
+    """Beam search over deletions, with every suffix as a further start. It is greedy at lengths that cannot win."""
     suffixes = yield from search.score(prompt[i:] for i in range(len(prompt)))
+    strong_suffixes = [suffix for suffix in suffixes if search.values[suffix] >= KEEP * best.activation]
+    to_beat = min(map(len, strong_suffixes), default=len(prompt))
     beam = [prompt]
     strong_enough = []  # longest first
     for length in range(len(prompt) - 1, 0, -1):
         shorter = yield from search.score(child for parent in beam for child in deletions(parent))
         shorter += [suffix for suffix in suffixes if len(suffix) == length]
-        ranked = search.best(shorter, max(1, _BEAM_TOKENS // length))
+        ranked = search.best(shorter, 1 if length > to_beat else max(1, _BEAM_TOKENS // length))
         beam = [one for one in ranked if search.values[one] >= _GIVE_UP * best.activation]
         if beam and search.values[beam[0]] >= KEEP * best.activation:
             strong_enough.append(beam[0])

@@ -61,7 +61,7 @@ def complete_words(pool: Pool) -> Steps[None]:
     tokens = pool.search.template.tokens
     looked_at, completed, each = _PIECES
     best = _fired_tokens(pool, pool.usual)[:looked_at]
-    pieces = [token for token in best if tokens.vocabulary[token].isalpha()][:completed]
+    pieces = [token for token, text in zip(best, tokens.spell(best), strict=True) if text.isalpha()][:completed]
     endings = [ending for piece in pieces for ending in islice(_words_ending_in(pool, piece), each)]
     yield from pool.add_grafts(pool.hosts(endings, 1, pool.leaning(0.3)))
 
