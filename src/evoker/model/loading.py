@@ -115,11 +115,12 @@ class _Checkpoint:
         if getattr(config, "quantization_config", None):
             return "auto"
         stored = config.dtype or torch.float32
-        if device == "cpu" and stored == torch.float32:  # at any size
+        free, fast_bfloat16 = _room(device)
+        if free is None and stored == torch.float32:  # with no GPU, at any size
             return "float32"
         with torch.device("meta"):
             shape = fetch(lambda _, **options: AutoModelForCausalLM.from_config(config, **options), self.base)
-        chosen = precision.default_dtype(shape.num_parameters(), stored, *_room(device))
+        chosen = precision.default_dtype(shape.num_parameters(), stored, free, fast_bfloat16)
         return precision.name_of(chosen) if chosen != stored or chosen == torch.float32 else "auto"
 
     def load(self, device: str, dtype: str) -> Any:
