@@ -20,6 +20,7 @@ MODELS = {
 }
 # The papers' methods run a fixed, small number of steps.
 SEARCHES = {
+    "instant": {"effort": "instant"},
     "quick": {"effort": "quick"},
     "normal": {},
     "l0.1": {"effort": "quick"},
@@ -278,6 +279,8 @@ def _write_wide_sae(folder: Path, width: int) -> None:
 
 
 CASES = [
+    Case("instant", "gpt2", 10, 1, also_command=True),
+    Case("instant", "pythia", 4, 256, also_command=True),
     Case("quick", "gpt2", 10, 1, also_command=True),
     Case("quick", "gpt2", 2, 16, also_command=True),
     Case("quick", "smollm2", 3, 1, 40),
@@ -305,7 +308,6 @@ CASES = [
     Case("export", "pythia", 4, 1, also_command=True),
     Case("doctor", "pythia", 4, 1, also_command=True),
     Case("doctor", "smollm2", 26, 1, also_command=True),
-    Case("quick", "pythia", 0, 256),
     ExplainCase("explain", "gpt2", 8, 1, also_command=True),
     ExplainCase("explain", "gpt2", 8, 16, also_command=True),
     LoopCase("find", "gpt2", 8, 512, 5, also_command=True),

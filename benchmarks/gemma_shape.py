@@ -1,6 +1,6 @@
 """Gemma 2 2B's shape with random weights, for a GPU. It downloads nothing and needs no SAELens.
 
-Random weights time the engine truly, but not lazy fluency or stalled climbers, which depend on real activations.
+Random weights time the engine truly, but not lazy fluency, which depends on real activations.
 """
 
 import numpy as np
@@ -63,12 +63,13 @@ def run(device: str = "cuda", shape=(), layers=(12, 22), sizes=(32, 64, 16_384),
         )
 
     def searching(method: str, count: int) -> None:
-        settings = dict(brief).get(method, {})
+        settings = dict(brief).get(method.partition(":")[0], {})
         replayed = lambda meter: plain.search(model, layers[0], meter.prompts, batches=3)  # noqa: E731
         report(method, lambda: evoker.visualize(middle[:count], method, **settings), count, replayed)
 
     print(f"seeds: {seconds(lambda: evoker.visualize(middle[0], **dict(brief).get('evoke', {}) | {'steps': 0})):.1f} s")
     searching("adapt", sizes[0])
     searching("evoke", sizes[1])
+    searching("evoke:effort=instant", sizes[2])
     evoker.scan(late[: sizes[1]])
     report("scan", lambda: evoker.scan(late), len(late), lambda _: plain.scan(model, late, layers[1], 256))

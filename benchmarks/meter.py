@@ -5,12 +5,14 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 from transformers.pytorch_utils import Conv1D
 
-from evoker.engine import ApproximateRead, Gradient, Read, gradients, head
+from evoker.engine import ApproximateRead, Gradient, Read, gradients, head, matmul
 from evoker.engine.reads import ReadTokens
 from evoker.search.evoke import vocabulary
 
@@ -76,10 +78,10 @@ def seconds(work) -> float:
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """FLOP/s of a large square product, the best of ten."""
+    """FLOP/s of a large square product, the best of ten by either back end."""
     size = 8192 if device.type == "cuda" else 2048
     x = torch.randn(size, size, device=device).to(dtype)
-    return 2 * size**3 / min(seconds(lambda: x @ x) for _ in range(10))
+    return 2 * size**3 / min(seconds(partial(product, x, x)) for product in (F.linear, matmul.linear) * 5)
 
 
 def peak_gib() -> float:

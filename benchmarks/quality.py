@@ -15,6 +15,7 @@ import evoker
 from evoker.engine import runtime_of
 
 SETTINGS = {
+    "instant": "evoke:effort=instant",
     "quick": "evoke:effort=quick",
     "normal": "evoke",
     "fluent": "evoke:fluency=high",
@@ -28,6 +29,13 @@ def timed(latents, method: str, prompts: int):
     with metered() as meter:
         results = evoker.visualize(latents, method, prompts=prompts)
     return results, meter
+
+
+def plain_adapt(latents, meter, batches: int) -> float:
+    """Seconds that plain passes would take over the candidates that `meter` saw ADAPT score."""
+    model = latents.dictionary.model
+    whole = plain.load(model.name, model.device, runtime_of(model).search_dtype)
+    return plain.search(whole, latents.dictionary.site.layer, meter.prompts, batches)
 
 
 def describe(name: str, results, meters, rate: float) -> str:
@@ -67,11 +75,7 @@ def main() -> None:
             lines = "".join(json.dumps(result.to_dict()) + "\n" for result in results)
             (args.out / f"{name}-{Path(latents.dictionary.name).name}.jsonl").write_text(lines)
         if name == "adapt" and args.batches:
-            whole, pairs = (
-                plain.load(model.name, model.device, runtime_of(model).search_dtype),
-                zip(sources, meters, strict=True),
-            )
-            slow = sum(plain.search(whole, one.dictionary.site.layer, m.prompts, args.batches) for one, m in pairs)
+            slow = sum(plain_adapt(*pair, args.batches) for pair in zip(sources, meters, strict=True))
             fast = sum(meter.seconds for meter in meters)
             print(
                 f"plain adapt {slow / sum(map(len, sources)):.0f} s a latent, {slow / fast:.2f} times as long",

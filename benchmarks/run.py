@@ -36,14 +36,19 @@ def in_python(case, folder: Path):
     return meter.seconds, memory, slow, meter.flops / matmul_rate(model.device, dtype)
 
 
-def as_command(arguments: list[str]) -> tuple[float, float]:
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "evoker", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
-    messages, (_, status, usage) = process.stderr.read(), os.wait4(process.pid, 0)
+def run_command(arguments: list[str], output=subprocess.DEVNULL):
+    """`evoker` in a process of its own. Gives the resources that it used."""
+    process = subprocess.Popen([sys.executable, "-m", "evoker", *arguments], stdout=output, stderr=subprocess.PIPE)
+    messages = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(messages.decode())
+    return usage
+
+
+def as_command(arguments: list[str]) -> tuple[float, float]:
+    began = time.perf_counter()
+    usage = run_command(arguments)
     return time.perf_counter() - began, usage.ru_maxrss / 2**20
 
 

@@ -151,29 +151,29 @@ def resumed(sources, tmp_path):
 
 def test_a_comparison_never_pools_two_versions_of_a_search(resumed, tmp_path):
     study, _ = resumed
-    assert study.to_frame()["search_version"].tolist() == [1, 2, 2, 1, 1, 1]
+    assert study.to_frame()["search_version"].tolist() == [1, 3, 3, 1, 1, 1]
     sizes = study.tables["summary"].set_index("method")["latents"]
-    assert sizes.to_dict() == {"evoke v1": 1, "evoke v2": 2, "gcg": 3}
+    assert sizes.to_dict() == {"evoke v1": 1, "evoke v3": 2, "gcg": 3}
     assert set(study.tables["time"]["method"]) == set(sizes.index)
     tests = study.tables["wilcoxon"].set_index(["method", "other"])
     paired = tests[["wins", "ties", "losses"]].sum(axis=1)
-    assert paired.to_dict() == {("evoke v1", "gcg"): 1, ("evoke v2", "gcg"): 2}
+    assert paired.to_dict() == {("evoke v1", "gcg"): 1, ("evoke v3", "gcg"): 2}
     wins = study.tables["wins"].set_index("method")
-    assert math.isnan(wins.loc["evoke v1", "evoke v2"])
-    assert wins.loc["evoke v2", "gcg"] == tests.loc[("evoke v2", "gcg"), "wins"] / 2
-    assert "1 by v1, 2 by v2" in evoker.write_study(study, tmp_path).read_text("utf-8")
+    assert math.isnan(wins.loc["evoke v1", "evoke v3"])
+    assert wins.loc["evoke v3", "gcg"] == tests.loc[("evoke v3", "gcg"), "wins"] / 2
+    assert "1 by v1, 2 by v3" in evoker.write_study(study, tmp_path).read_text("utf-8")
 
 
 def test_ratings_never_pool_two_versions_of_a_search(resumed, tmp_path, caplog):
     _, early_ids = resumed
     sheet = studies.rating_sheet(tmp_path, methods="evoke,gcg")
     assert [len(task.items) for task in sheet] == [2, 2, 2]
-    assert "1 by v1, 2 by v2" in caplog.text
+    assert "1 by v1, 2 by v3" in caplog.text
     ids = [item.id for task in sheet for item in task.items]
     assert set(early_ids) < set(ids)
     (tmp_path / "a.csv").write_text("rater,item,rating\n" + "".join(f"A,{item},3\n" for item in ids))
     by_method = studies.ratings(tmp_path, tmp_path / "a.csv").tables["by_method"].set_index("method")
-    assert by_method["3"].to_dict() == {"evoke v1": 1, "evoke v2": 2, "gcg": 3}
+    assert by_method["3"].to_dict() == {"evoke v1": 1, "evoke v3": 2, "gcg": 3}
 
 
 def test_compare_from_the_command_line(run, tiny, tmp_path):
@@ -320,7 +320,8 @@ def test_a_band_takes_the_strongest_held_prompt_inside_it(sources, tmp_path):
     result = evoker.visualize(latents[0], "gcg", trajectory=True, **settings)
     template = PromptTemplate(Constraints(length=4), latents.dictionary)
     held = {ids for step in result.trajectory for ids in step.token_ids}
-    measured = [measure(maximise(latents[0]), template, ids) for ids in held]
+    engine = runtime_of(latents.dictionary.model).engine("exact")
+    measured = [measure(engine, maximise(latents[0]), template, ids) for ids in held]
     high = result.prompts[0].cross_entropy - 1e-3
     expected = max((one for one in measured if one.cross_entropy <= high), key=lambda one: one.activation)
     (row,) = studies.compare(latents, ["gcg"], band=(0, high), **settings).to_frame().itertuples()

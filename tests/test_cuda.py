@@ -36,7 +36,7 @@ def test_compiled_kernels_hold(monkeypatch):
     monkeypatch.setenv(compiling.VARIABLE, "1")
     checkup = evoker.doctor(on("cuda", "gemma2", torch.bfloat16))
     assert checkup.holds
-    assert not attention.capped_attention.failure
+    assert not attention.explicit_attention.failure
 
 
 @pytest.mark.parametrize("name", FAMILIES)

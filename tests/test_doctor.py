@@ -93,8 +93,8 @@ FAULTS = {
     "a wrong 16-bit kernel": (
         "16-bit search",
         attention,
-        "capped_attention",
-        only_in_16_bits(attention.capped_attention),
+        "explicit_attention",
+        only_in_16_bits(attention.explicit_attention),
     ),
     "a wrong norm": ("fused kernels", fusion, "_fused_norm", lambda norm: scaled(norm.forward, 1.05)),
     "a graph that ignores its inputs": ("graphs", graphs.Graphs, "_record", stale),

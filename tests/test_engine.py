@@ -94,7 +94,7 @@ def test_children_that_reuse_their_parents_keys_score_as_they_do_alone(name, sit
     engine.budget.most_tokens = 20  # several passes of each kind
     older = [(0, *rng.integers(2, 4, rng.integers(2, 9)).tolist()) for _ in range(8)]
     prompts = PROMPTS + older + [(*prompt[:-2], 9, prompt[-1]) for prompt in older]
-    splices = [Splice(PARENT, p, token, inserts) for p in (1, 3) for token in (9, PARENT[p]) for inserts in (0, 1)]
+    splices = [Splice(PARENT, p, token, growth) for p in (1, 3) for token in (9, PARENT[p]) for growth in (-1, 0, 1)]
     for group in (older, [PARENT]):
         parents.forget_oldest()
         serve(engine, Gradient(group, objective, 1, parents))
@@ -111,13 +111,28 @@ def test_children_that_reuse_their_parents_keys_score_as_they_do_alone(name, sit
 
 @pytest.mark.parametrize("name", ["tiny-gpt2", "gemma3"])
 def test_a_glance_is_exact_where_no_token_lies_between(name):
-    """Next to the last token, or in the first layer, a swap has no other path to the latent."""
+    """At or next to the last token an edit has no other path to the latent, nor has a swap in the first layer."""
     model = directions(name).dictionary.model
     engine = Engine(model, torch.float32)
-    for layer, positions in ((0, range(1, 8)), (2, [7])):
-        splices = [Splice(parent, p, 300 + p, False) for p in positions for parent in (PARENT, PROMPTS[1])]
+    swaps = [Splice(parent, p, 300 + p, 0) for p in range(1, 8) for parent in (PARENT, PROMPTS[1])]
+    at_end = (2, -1), (2, 0), (1, 0), (1, 1), (0, 1)  # the distance from the end, and the growth
+    near = [
+        Splice(parent, len(parent) - back, 300, growth) for back, growth in at_end for parent in (PARENT, PARENT[:4])
+    ]
+    for layer, splices in ((0, swaps), (2, near)):
         (hidden,) = serve(engine, ApproximateRead(splices, (Site("resid_post", layer),)))
         assert_close(hidden, torch.stack([model.read(s.prompt, [Site("resid_post", layer)])[0][-1] for s in splices]))
+
+
+def test_a_glance_at_a_deletion_equals_a_pass_whose_last_token_cannot_see_it():
+    sees = torch.ones(len(PARENT), len(PARENT), dtype=torch.bool).tril()
+    sees[-1, 3] = False
+    mask = torch.where(sees, 0.0, -torch.inf)[None, None]
+    with torch.no_grad():
+        passed = copy.deepcopy(plain("llama")[0])(torch.tensor([PARENT]), mask, output_hidden_states=True)
+    engine = Engine(directions("llama").dictionary.model, torch.float32)
+    (hidden,) = serve(engine, ApproximateRead([Splice(PARENT, 3, 0, -1)], (Site("resid_post", 1),)))
+    assert_close(hidden[0], passed.hidden_states[2][0, -1])
 
 
 @pytest.mark.parametrize("inserts", [False, True])

@@ -104,7 +104,7 @@ def test_compiled_functions_are_whole_graphs_with_the_same_values(monkeypatch):
     monkeypatch.setattr(compiling, "_compile", compile_)
     assert_close([effect.ace for effect in evoker.scan(latents)], expected)
     assert len(compiled) == 2
-    assert not attention.capped_attention.failure
+    assert not attention.explicit_attention.failure
     assert not head.summed_softmax.failure
 
 
@@ -113,7 +113,7 @@ def test_packed_weights_give_the_same_product_and_gradient():
     x = torch.randn(1, 7, 768, generator=torch.Generator().manual_seed(0), requires_grad=True)
     expected = layer(x)
     matmul.route_linears(layer)
-    actual = [layer(x) for _ in range(matmul.BEFORE_PACKING + 1)][-1]
+    actual = [layer(x) for _ in range(matmul.before_packing(torch.float32) + 1)][-1]
     assert_close(actual, expected, 1e-5)
     assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)), 1e-5)
 

@@ -1,5 +1,7 @@
 """Searches find strong prompts. Each bar lies about midway between a sound search and a broken one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -11,9 +13,9 @@ from evoker.latents import maximise
 from evoker.options import Constraints
 from evoker.search import PromptTemplate, Search
 from evoker.search.evoke import Evoke
+from evoker.search.evoke.children import Breeder
 from evoker.search.evoke.climber import as_climbers
-from evoker.search.evoke.edits import Edit, edited
-from evoker.search.evoke.proposer import Proposer
+from evoker.search.evoke.edits import DELETE, INSERT, SWAP, Edit, edited
 from evoker.search.evoke.step import Climb
 
 SMALL = {"effort": "quick", "fluency": "off", "windows": 4, "climbers": 1, "length": 6, "prompts": 1}
@@ -64,23 +66,24 @@ def test_screening_many_edits_beats_scoring_a_few_unscreened():
 
 
 def lone_climb(index, weight, steps=4):
-    """The prompts of a climber with no other to cross with, and their values."""
+    """Where a climber was after each step, its best prompts then, and every prompt's value."""
     latent = directions("llama", count=8)[index]
     template = PromptTemplate(Constraints(length=8, start=" the team could see the stars"), latent.dictionary)
     engine = runtime_of(latent.dictionary.model).engine("exact")
     search = Search(maximise(latent), template, engine, seed=0)
     complete(engine, search.score(template.starts))
-    climbers = complete(engine, as_climbers(search, template.starts, penalised=True))
-    climb = Climb(search, Evoke().plan, Proposer(search, 0.0, bank=[]), climbers, weight)
-    path = [climbers[0].prompt]
+    (climber,) = complete(engine, as_climbers(search, template.starts, penalised=True))
+    climb = Climb(search, Evoke(penalty=0.005).plan, weight)
+    path, bests = [climber.at.prompt], [climber.best.prompt]
     for _ in range(steps):
-        complete(engine, climb.step(climbers))
-        path.append(climbers[0].prompt)
-    return path, [search.values[prompt] for prompt in path]
+        complete(engine, climb.step([climber]))
+        path.append(climber.at.prompt)
+        bests.append(climber.best.prompt)
+    return path, bests, search.values
 
 
 def one_edit_apart(before, after):
-    kinds, places = ("swap", "insert", "delete"), range(len(before) + 1)
+    kinds, places = (SWAP, INSERT, DELETE), range(len(before) + 1)
     edits = (Edit(kind, place, token) for kind in kinds for place in places for token in after)
     return any(edited(before, [edit], 8) == after for edit in edits)
 
@@ -92,10 +95,32 @@ def test_a_step_can_take_several_edits_at_once():
 
 @pytest.mark.parametrize("weight", [0.0, 5.0])
 @pytest.mark.parametrize("index", range(3))
-def test_a_climber_only_gains_in_value_minus_penalty(index, weight):
-    path, values = lone_climb(index, weight)
-    rows = [torch.tensor([[0, *prompt]]) for prompt in path]
+def test_a_climbers_best_only_gains_in_value_minus_penalty(index, weight):
+    _, bests, values = lone_climb(index, weight)
+    rows = [torch.tensor([[0, *prompt]]) for prompt in bests]
     cross_entropies = [plain("llama")[0](ids, labels=ids).loss.item() for ids in rows]
-    fitness = np.array(values) - weight * np.array(cross_entropies)
+    fitness = np.array([values[prompt] for prompt in bests]) - weight * np.array(cross_entropies)
     assert (np.diff(fitness) > -1e-3).all()
     assert fitness[-1] > fitness[0] + 1
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_a_climber_goes_through_shallow_dips_and_never_back(index):
+    path, bests, values = lone_climb(index, weight=0.0, steps=40)
+    dips = [(here, best) for here, best in zip(path, bests, strict=True) if here != best]
+    assert dips
+    assert all(0.9 * values[best] <= values[here] <= values[best] for here, best in dips)
+    assert len({here for here, _ in dips}) == len(dips)
+
+
+def test_instant_effort_matches_the_top_examples_with_no_dataset(demo):
+    """About 1.05, and 0.8 from its starts alone."""
+    assert mean_ratio(evoker.visualize(demo[:12], effort="instant", prompts=1)) > 0.92
+
+
+def test_an_insert_into_a_full_prompt_pushes_out_the_token_that_does_least():
+    template = SimpleNamespace(length=4, legal=lambda _: True)
+    deletions = {Edit(DELETE, 0): -3.0, Edit(DELETE, 1): -0.1, Edit(DELETE, 2): -1.0}
+    gains = {Edit(INSERT, 3, 50): 2.0, Edit(SWAP, 1, 60): 1.0, Edit(INSERT, 0, 70): 0.05}
+    family = Breeder(template, (10, 11, 12, 13), gains, deletions, weight=0.0).family(checks=1)
+    assert list(family) == [(10, 12, 50, 13), (10, 60, 50, 13)]

@@ -24,9 +24,9 @@ from evoker.search import METHODS, PromptTemplate, Search, dissect
 from evoker.search.adapt import Adapt
 from evoker.search.epo import Epo
 from evoker.search.evoke import Evoke
-from evoker.search.evoke.edits import Edit, edited
-from evoker.search.evoke.ranking import Rows, ranked_tokens, slopes_of
-from evoker.search.evoke.vocabulary import early_residuals
+from evoker.search.evoke.edits import DELETE, INSERT, SWAP, Edit, edited
+from evoker.search.evoke.ranking import Positions, offers_at, slopes_of
+from evoker.search.evoke.vocabulary import vocabulary_for
 from evoker.search.measure import measure
 from evoker.search.state import RecentValues
 
@@ -291,7 +291,7 @@ def test_defaults_are_the_values_in_effect():
     defaults = Evoke(effort="quick", steps=2).defaults()
     assert list(defaults) == list(Evoke.model_fields)
     assert None not in defaults.values()
-    assert (defaults["effort"], defaults["climbers"], defaults["steps"]) == ("quick", 4, 2)
+    assert (defaults["effort"], defaults["climbers"], defaults["steps"]) == ("quick", 2, 2)
     assert Adapt().defaults()["midpoint"] == 12.5
 
 
@@ -357,7 +357,7 @@ def test_both_gradients_equal_those_of_a_plain_pass():
         ):
             hidden = hooked(model, blocks(model)[2], list(state.template.whole(prompt)))[0]
         expected = torch.autograd.grad(state.objective([hidden[-1:]]).sum(), seen)
-        for ours, theirs in zip(slopes, expected, strict=True):
+        for ours, theirs in zip(slopes.chunk(2, 1), expected, strict=True):
             assert_close(ours, theirs[0, len(state.template.head) :][: len(prompt)])
 
 
@@ -366,10 +366,48 @@ def test_closeness_favours_the_token_that_is_there():
     (slopes,) = complete(state.engine, slopes_of(state, [prompt]))
 
     def favourites(closeness):
-        rows = Rows(slopes, list(prompt), [closeness] * 3)
-        return tuple(complete(state.engine, ranked_tokens(state, rows, 1)).tokens[:, 0].tolist())
+        positions = Positions([slopes], list(prompt), [closeness] * 3, [2, 1], [])
+        return tuple(complete(state.engine, offers_at(state, positions, 1)).tokens[:, 0].tolist())
 
     assert favourites(0) != favourites(100) == prompt
+
+
+def test_offers_have_the_logits_of_a_plain_pass_and_a_strong_prior_follows_them():
+    state, prompts = deep_search(), [(50, 60, 70), (50, 61)]
+    complete(state.engine, state.score(prompts[:1], keep_residuals=True))  # the other's pass starts again
+    slopes = complete(state.engine, slopes_of(state, prompts))
+    hidden = complete(state.engine, state.fluency.head_inputs(prompts))
+    positions = Positions(slopes, [*prompts[0], *prompts[1]], [0.0] * 5, [2, 1, 2], hidden)
+    offers = complete(state.engine, offers_at(state, positions, 8, prior=1e6))
+    head = state.template.head
+    with torch.no_grad():
+        logits = [plain("llama")[0](torch.tensor([head + prompt])).logits[0, len(head) - 1 : -1] for prompt in prompts]
+    assert_close(offers.logits, torch.cat(logits).gather(1, torch.from_numpy(offers.tokens)))
+    assert (np.diff(offers.logits) < 1e-4).all()
+
+
+def test_a_pools_scores_are_those_of_the_whole_vocabulary():
+    state = deep_search()
+    vocabulary = vocabulary_for(state.engine, state.objective.sites)
+    generator = torch.Generator().manual_seed(0)
+    directions = vocabulary.standard(torch.randn(6, 2 * WIDTH, generator=generator))
+    pools = torch.randint(400, (2, 9), generator=generator)
+    whole = vocabulary.scores(directions)
+    expected = whole.view(2, 3, -1).take_along_dim(pools[:, None], 2)
+    assert_close(vocabulary.scores_among(directions.view(2, 3, -1), pools), expected)
+    assert_close(whole.std(1), torch.ones(6), 0.2)
+
+
+@pytest.mark.parametrize("name", ["llama", "bloom"])
+@pytest.mark.parametrize("effort", ["instant", "quick"])
+def test_a_latents_result_does_not_depend_on_the_others_in_its_call(name, effort):
+    latents = directions(name, count=8, dtype="float32")
+    together = evoker.visualize(latents, effort=effort)
+    for latent, result in zip(latents[:3], together, strict=False):
+        assert_as_claimed(result, latent, name)
+        assert [one.text for one in evoker.visualize(latent, effort=effort).prompts] == [
+            one.text for one in result.prompts
+        ]
 
 
 def test_tokens_beyond_the_early_residuals_are_still_offered(monkeypatch):
@@ -382,8 +420,10 @@ def test_tokens_beyond_the_early_residuals_are_still_offered(monkeypatch):
         maximise(latents[0]), PromptTemplate(Constraints(), source), runtime_of(source.model).engine("exact"), 0
     )
     (slopes,) = complete(state.engine, slopes_of(state, [(50, 200)]))
-    offered = complete(state.engine, ranked_tokens(state, Rows(slopes, [50, 200], [0.5, 0.5]), 40)).tokens
-    assert len(early_residuals(state.engine, (source.site,)).table) == covered
+    offered = complete(
+        state.engine, offers_at(state, Positions([slopes], [50, 200], [0.5, 0.5], [1, 1], []), 40)
+    ).tokens
+    assert len(vocabulary_for(state.engine, (source.site,)).early.table) == covered
     assert all(row.min() < covered <= row.max() for row in offered)
 
 
@@ -397,7 +437,7 @@ def test_a_run_of_the_older_search_resumes_with_todays(tmp_path):
     stored = json.loads((tmp_path / "results.jsonl").read_text("utf-8"))
     del stored["search_version"]
     (tmp_path / "results.jsonl").write_text(json.dumps(stored) + "\n")
-    assert [result.search_version for result in evoker.visualize(latents, **settings)] == [1, 2]
+    assert [result.search_version for result in evoker.visualize(latents, **settings)] == [1, 3]
     assert {name for name, method in METHODS.items() if method.version > 1} == {"evoke"}
 
 
@@ -443,20 +483,20 @@ def test_why_it_fires_matches_plain_passes():
 @pytest.mark.parametrize("text", ["Photo 7 posted by by", "Photo 7 posted By by", " by by"])
 def test_a_repeated_trigger_loses_most_when_deleted(demo, text):
     objective, template = maximise(demo[35]), PromptTemplate(Constraints(start=text), demo.dictionary)
-    best = measure(objective, template, template.starts[0])
     engine = runtime_of(demo.dictionary.model).engine("exact")
+    best = measure(engine, objective, template, template.starts[0])
     own = Search(objective, template, engine, seed=0)
     importance = dissect(own, own, best).importance
     assert importance[-1] == max(importance)
     assert 0.7 * best.activation < importance[-1] < 2 * best.activation
 
 
-@given(st.dictionaries(st.integers(0, 5), st.sampled_from(["swap", "insert", "delete"])))
+@given(st.dictionaries(st.integers(0, 5), st.sampled_from([SWAP, INSERT, DELETE])))
 def test_merged_edits_each_land_where_they_would_alone(kinds):
     outcome = {
-        "swap": lambda i: [100 + i],
-        "insert": lambda i: [100 + i, i],
-        "delete": lambda i: [],
+        SWAP: lambda i: [100 + i],
+        INSERT: lambda i: [100 + i, i],
+        DELETE: lambda i: [],
         None: lambda i: [i],
     }
     expected = [token for i in range(6) for token in outcome[kinds.get(i)](i)]

@@ -2,7 +2,7 @@
 
 from evoker.engine.engine import Engine
 from evoker.engine.gradients import Gradient, Rank
-from evoker.engine.predictions import Bound, Predict, Predicted, Prediction
+from evoker.engine.predictions import Bound, Predict, Predicted, Prediction, ReadHeadInputs
 from evoker.engine.prefix_cache import PrefixCache
 from evoker.engine.reads import ApproximateRead, CachedResidual, Read
 from evoker.engine.requests import Steps
@@ -23,6 +23,7 @@ __all__ = [
     "PrefixCache",
     "Rank",
     "Read",
+    "ReadHeadInputs",
     "Splice",
     "Steps",
     "complete",

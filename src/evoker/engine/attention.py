@@ -65,7 +65,11 @@ def _attend(
     v = _by_tile(values, tree.keys)
     mask = tree.mask(sliding_window, q)
     scale = scaling or q.shape[-1] ** -0.5
-    mixed = capped_attention(q, k, v, mask, scale, softcap) if softcap else _fused_attention(q, k, v, mask, scale)
+    # In bfloat16, a CPU's fused kernel is the slower one: five times so for a gradient.
+    if softcap or (q.is_cpu and q.dtype == torch.bfloat16):
+        mixed = explicit_attention(q, k, v, mask, scale, softcap)
+    else:
+        mixed = _fused_attention(q, k, v, mask, scale)
     return mixed.transpose(1, 2).flatten(0, 1)[None, : query.shape[2]], None
 
 
@@ -97,11 +101,14 @@ def attention_without_gqa(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: 
 
 
 @Compiled
-def capped_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, cap: float) -> Tensor:
+def explicit_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, cap: float | None) -> Tensor:
     grouped = q.unflatten(1, (k.shape[1], -1))  # [tiles, key heads, group, size, width]
-    scores = (grouped @ k[:, :, None].mT * (scale / cap)).tanh() * cap + mask[:, None]
-    weights = scores.softmax(-1, dtype=torch.float32).to(v.dtype)
-    return (weights @ v[:, :, None]).flatten(1, 2)
+    products = grouped @ k[:, :, None].mT
+    if cap:
+        scores = torch.add(mask[:, None], (products * (scale / cap)).tanh(), alpha=cap)
+    else:
+        scores = torch.add(mask[:, None], products, alpha=scale)
+    return (scores.softmax(-1) @ v[:, :, None]).flatten(1, 2)
 
 
 AttentionInterface.register(NAME, _attend)

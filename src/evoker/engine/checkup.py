@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from evoker.engine import compiling, graphs, matmul, self_checks
-from evoker.engine.attention import capped_attention
+from evoker.engine.attention import explicit_attention
 from evoker.engine.batches import WHOLE, Batch
 from evoker.engine.engine import Engine
 from evoker.engine.gradients import Gradient
@@ -113,9 +113,11 @@ class Examination:
     @torch.no_grad()
     def _fused(self) -> float:
         """Often enough that layers pack their weights."""
+        (tiny,) = self.exact.rows([self.parent[:2]], WHOLE)
+        for _ in range(matmul.before_packing(self.exact.dtype)):
+            self.exact.run(tiny, self.objective.sites)
         (batch,) = self.exact.rows(self.prompts, WHOLE)
-        for _ in range(matmul.BEFORE_PACKING + 1):
-            (hidden,) = self.exact.run(batch, self.objective.sites)
+        (hidden,) = self.exact.run(batch, self.objective.sites)
         return self._error_at_last(hidden, batch)
 
     @torch.no_grad()
@@ -135,7 +137,9 @@ class Examination:
         outputs = []
         for compiles in (True, False):
             with compiling.forcing(compiles):
-                outputs.append([capped_attention(q, k, v, mask, 0.125, 5.0), summed_softmax(logits.clone(), 1.0, 3.0)])
+                outputs.append(
+                    [explicit_attention(q, k, v, mask, 0.125, 5.0), summed_softmax(logits.clone(), 1.0, 3.0)]
+                )
         return max(map(typical_error, *outputs))
 
     @torch.no_grad()

@@ -10,6 +10,7 @@ _CPU_TOKENS = 1536  # their activations stay in the cache
 _CPU_LOGIT_BYTES = 2**28
 _GPU_TOKENS = 256, 32768  # the fewest and the most
 _PASS_SHARE = 8  # a pass may take one part in this many of a GPU's free memory
+_TINY = 2**17  # layers times the squared width, below which a CPU runs two tokens in the time of one such check
 _BYTES_A_LOGIT = 12  # the logit, its float32 copy and its softmax
 
 
@@ -60,7 +61,7 @@ def is_gpu(model: Model) -> bool:
 
 def outruns_tokeniser(model: Model) -> bool:
     """Does scoring a prompt cost less than checking that it tokenises back?"""
-    return model.device.type != "cpu"
+    return model.device.type != "cpu" or model.width**2 * len(model.network.blocks) < _TINY
 
 
 def why_no_graphs(model: Model) -> str | None:

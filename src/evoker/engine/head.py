@@ -56,12 +56,16 @@ class Head:
 
     def chosen_logits(self, hidden: Tensor, tokens: Tensor, in_float32: bool = False) -> Tensor:
         """Logits of each row's own few tokens: [rows, width], [rows, k] -> [rows, k]."""
-        tokens = tokens.to(self.weight.device)
-        weights = F.embedding(tokens, self.weight)
+        return self.pooled_logits(hidden[:, None], tokens, in_float32)[:, 0]
+
+    def pooled_logits(self, hidden: Tensor, pools: Tensor, in_float32: bool = False) -> Tensor:
+        """Logits of the tokens that a group of rows shares: [groups, rows, width], [groups, k] -> [groups, rows, k]."""
+        pools = pools.to(self.weight.device)
+        weights = F.embedding(pools, self.weight)
         if self._blurs or in_float32:
             weights = weights.float()
-        raw = (weights @ hidden.to(weights)[..., None])[..., 0]
-        return _shaped(raw if self.bias is None else raw + self.bias[tokens], self.scale, self.cap)
+        raw = hidden.to(weights) @ weights.mT
+        return _shaped(raw if self.bias is None else raw + self.bias[pools][:, None], self.scale, self.cap)
 
     def note_common(self, top: torch.return_types.topk) -> None:
         """Learn from top log-probabilities which tokens are common. This tightens bounds and nothing else."""

@@ -22,7 +22,8 @@ _MANY_OUTPUTS = 2**14
 _SMALL = 2**18  # weights; below it the call costs more than it saves
 _PACKED_BYTES = 1.6e9  # of weights; up to here a second copy is a fair price
 _PACKED_ROWS = 768
-BEFORE_PACKING = 8  # small products, which is more than a scan or a corpus needs
+# Packing costs what some dozens of small products save. Searches have that many, and a scan or a reply does not.
+_BEFORE_PACKING = {torch.float32: 64, torch.bfloat16: 8}
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and _INSTRUCTIONS.startswith("AVX")
 _ALWAYS_WINS = _INSTRUCTIONS == "AVX512"
@@ -36,6 +37,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def before_packing(dtype: torch.dtype) -> int:
+    """The small products that a layer does before it packs its weights."""
+    return _BEFORE_PACKING.get(dtype, 0)
+
+
 def route_linears(blocks: nn.Module) -> int:
     """Give plain linear layers the faster back end, and say how many. Quantised and offloaded ones stay as they are."""
     layers = _plain_linears(blocks)
@@ -47,10 +53,11 @@ def route_linears(blocks: nn.Module) -> int:
 
 @contextmanager
 def routed_linears(module: nn.Module) -> Iterator[None]:
-    """`route_linears` for a while, with no copy of the weights."""
+    """`route_linears` for a while, with no copy of the weights. 16-bit layers stay, and so round as they did."""
     with ExitStack() as stack:
         for layer in _plain_linears(module):
-            stack.enter_context(replaced_forward(layer, _Linear(layer, may_pack=False)))
+            if layer.weight.dtype == torch.float32:
+                stack.enter_context(replaced_forward(layer, _Linear(layer, may_pack=False)))
         yield
 
 
@@ -66,7 +73,8 @@ class _Linear:
     def __call__(self, x: Tensor) -> Tensor:
         is_small = _rows(x) <= _PACKED_ROWS
         self._small_calls += is_small
-        if self._may_pack and self._small_calls > BEFORE_PACKING and (is_small or _ALWAYS_WINS):
+        is_busy = self._small_calls > before_packing(self.weight.dtype)
+        if self._may_pack and is_busy and (is_small or _ALWAYS_WINS):
             return _product(x, self._packed, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
 

@@ -71,9 +71,9 @@ class Predict(Request[list[Predicted]]):
 
     def _predictions(self, engine: Engine, hidden: Tensor) -> Iterator[Prediction]:
         logits = engine.head.logits(hidden)
-        log_total = engine.model.check_finite(logits.logsumexp(-1))
-        top = ban(logits, self.banned).topk(self.top)
-        top.values.sub_(log_total[:, None])
+        log_probs = logits.log_softmax(-1)  # one pass over the logits, where `logsumexp` makes four
+        top = ban(log_probs, self.banned).topk(self.top)
+        log_total = engine.model.check_finite(logits.gather(1, top.indices[:, :1]) - top.values[:, :1])[:, 0]
         engine.head.note_common(top)
         return map(Prediction, top.indices.cpu().numpy(), top.values.cpu().numpy(), hidden, log_total.tolist())
 
@@ -106,13 +106,38 @@ class Bound(Request[list[float]]):
         return [totals[span].tolist() for span in spans(r.prompts for r in requests)]
 
 
+@dataclass
+class ReadHeadInputs(Request[list[Tensor]]):
+    """For each prompt, the head's input from position `since` on: enough to compare a few tokens, with no softmax."""
+
+    prompts: list[Ids]
+    since: list[int]
+    residuals: list[CachedResidual] | None
+
+    @property
+    def key(self) -> Hashable:
+        return _start_layer(self.residuals)
+
+    @classmethod
+    def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[list[Tensor]]:
+        prompts = joined(r.prompts for r in requests)
+        replies: dict[int, Tensor] = {}
+        for batch, final, wanted in _passes_to_head(engine, prompts, requests):
+            hidden = final[engine.tensor(batch.nodes[wanted])]
+            replies.update(zip(batch.members, hidden.split(wanted.sum(1).tolist()), strict=True))
+        ordered = [replies[i] for i in range(len(prompts))]
+        return [ordered[span] for span in spans(r.prompts for r in requests)]
+
+
 class _Pass(NamedTuple):
     batch: Batch
     final: Tensor  # [nodes, width], the head's input
     wanted: NDArray[np.bool_]  # [prompts, length]
 
 
-def _passes_to_head(engine: Engine, prompts: list[Ids], requests: Sequence[Predict | Bound]) -> Iterator[_Pass]:
+def _passes_to_head(
+    engine: Engine, prompts: list[Ids], requests: Sequence[Predict | Bound | ReadHeadInputs]
+) -> Iterator[_Pass]:
     since = np.array(joined(r.since for r in requests))
     residuals = joined(r.residuals or () for r in requests)
     for batch in engine.batches(prompts):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -104,5 +105,9 @@ def _hits_by_pass(batch: Batch, entries: Entries) -> dict[States, dict[int, int]
 
 def _prefix_hashes(ids: Ints) -> NDArray[np.uint64]:
     """64 bits for each prefix along the last axis. The prefixes themselves would take quadratic memory."""
-    weights = np.random.PCG64(0).random_raw(ids.shape[-1])
-    return ((ids + 1).astype(np.uint64) * weights).cumsum(-1)
+    return ((ids + 1).astype(np.uint64) * _hash_weights(ids.shape[-1])).cumsum(-1)
+
+
+@lru_cache
+def _hash_weights(length: int) -> NDArray[np.uint64]:
+    return np.random.PCG64(0).random_raw(length)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import torch
 
 from evoker.engine import compiling, hardware, self_checks
-from evoker.engine.attention import capped_attention
+from evoker.engine.attention import explicit_attention
 from evoker.engine.engine import Engine
 from evoker.engine.head import summed_softmax
 from evoker.engine.identity import Identity, probe
@@ -99,7 +99,7 @@ class Runtime:
             "16-bit search": None if is_16_bit(search.dtype) else self.why_no_cast,
             "fused kernels": None if exact.fused_modules else "the model has no module that they replace",
             "graphs": why_no_graphs or (None if search.shares else "they need prefix sharing"),
-            "compiling": compiling.why_off(self._model.device, [capped_attention, summed_softmax]),
+            "compiling": compiling.why_off(self._model.device, [explicit_attention, summed_softmax]),
             "interventions": None if exact.reproduces_logits else "the model changes its logits after its output head",
         }
 

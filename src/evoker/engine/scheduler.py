@@ -31,8 +31,8 @@ class Job:
         self.seconds += time.perf_counter() - began
 
 
-def schedule(engine: Engine, jobs: Iterable[Job], width: int) -> Iterator[Job]:
-    """Run `width` jobs at a time, and yield each as it ends."""
+def schedule(engine: Engine, jobs: Iterable[Job], width: int) -> Iterator[list[Job]]:
+    """Run `width` jobs at a time. Those that end together are yielded together."""
     waiting = iter(jobs)
     active: list[Job] = []
     while True:
@@ -44,13 +44,15 @@ def schedule(engine: Engine, jobs: Iterable[Job], width: int) -> Iterator[Job]:
             for job in fresh:
                 job.advance(None)
             _serve_commonest(engine, [job for job in active if job.request])
-        yield from [job for job in active if not job.request]
+        if ended := [job for job in active if not job.request]:
+            yield ended
         active = [job for job in active if job.request]
 
 
 def complete(engine: Engine, steps: Steps[T] | Request[T]) -> T:
     """Run one computation by itself."""
-    return next(schedule(engine, [Job(steps.__iter__())], 1)).result
+    (job,) = next(schedule(engine, [Job(steps.__iter__())], 1))
+    return job.result
 
 
 def _serve_commonest(engine: Engine, jobs: list[Job]) -> None:

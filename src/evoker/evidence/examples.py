@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evoker.engine.batches import Ints
+from evoker.engine.matmul import routed_linears
 from evoker.latents import Dictionary
 from evoker.model import Ids
 from evoker.results.examples import Evidence, Example
@@ -59,7 +60,8 @@ def start_before(source: Dictionary, ids: Sequence[int]) -> Ids:
 def replay(source: Dictionary, examples: Sequence[tuple[int, Example]]) -> list[Example]:
     """Each example with the activations that this model gives its latent. Cut ones stay as they are."""
     contexts = [(*start_before(source, e.token_ids), *e.token_ids) for _, e in examples if not e.start]
-    read = iter(zip(contexts, source.model.read_each(contexts, source.site) if contexts else (), strict=True))
+    with routed_linears(source.model.network.blocks):
+        read = iter(zip(contexts, source.model.read_each(contexts, source.site) if contexts else (), strict=True))
     replayed = []
     for index, example in examples:
         if not example.start:

@@ -10,7 +10,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evoker import limits, textfiles
-from evoker.engine.matmul import routed_linears
 from evoker.errors import EvokerError
 from evoker.evidence.examples import Examples, replay
 from evoker.latents import Dictionary
@@ -92,8 +91,7 @@ class StoredExamples(Examples):
         if not all(self._is_readable(example) for _, example in probes):
             return False
         cut = [(index, _up_to_peak(example)) for index, example in probes]
-        with routed_linears(self.source.model.network.blocks):
-            pairs = zip(probes, replay(self.source, cut), strict=True)
+        pairs = zip(probes, replay(self.source, cut), strict=True)
         return all(abs(ours.values[e.peak_at] - e.peak) <= TOLERANCE * e.peak for (_, e), ours in pairs)
 
     def _is_readable(self, example: Example) -> bool:

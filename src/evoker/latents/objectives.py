@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from evoker.errors import EvokerError
+from evoker.latents.encoder import Encoder, Index
 from evoker.latents.latent import Latent
 from evoker.latents.phrases import phrase_latent
 from evoker.model import Model
@@ -47,14 +49,24 @@ class Objective:
         return values
 
     def pre_activations(self, hidden: Sequence[Tensor]) -> Tensor:
-        return self._each(Latent.pre_activation, hidden)
+        return self._each(Encoder.pre_activation, hidden)
 
     def activations(self, hidden: Sequence[Tensor]) -> Tensor:
-        return self._each(Latent.activation, hidden)
+        return self._each(Encoder.activation, hidden)
 
-    def _each(self, read: Callable[[Latent, Tensor], Tensor], hidden: Sequence[Tensor]) -> Tensor:
-        at = dict(zip(self.sites, hidden, strict=True))
-        return torch.stack([read(latent, at[latent.dictionary.site]) for latent in self.latents], -1)
+    def _each(self, read: Callable[[Encoder, Tensor, Index], Tensor], hidden: Sequence[Tensor]) -> Tensor:
+        parts = [read(encoder, hidden[site], index) for encoder, site, index in self._runs]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    @cached_property
+    def _runs(self) -> list[tuple[Encoder, int, Index]]:
+        """Neighbouring latents of one source, which one product reads: their encoder, site and rows."""
+        runs: list[tuple[Encoder, int, Index]] = []
+        for source, own in groupby(self.latents, lambda latent: latent.dictionary):
+            first, *others = (latent.index for latent in own)
+            rows: Index = [first, *others] if others else slice(first, first + 1)  # a slice copies nothing
+            runs.append((source.encoder, self.sites.index(source.site), rows))
+        return runs
 
 
 class LogProbability(Objective):

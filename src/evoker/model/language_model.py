@@ -145,14 +145,14 @@ class Model:
             hidden = self.read(rows, [site])[0].unflatten(0, rows.shape)
             return [x[: len(prompt)] for x, prompt in zip(hidden, prompts, strict=True)]
 
-    def forward(self, ids: Ids, sites: Sequence[Site] = ()) -> tuple[list[Tensor], Tensor]:
-        """Each site's tensor and the log-probabilities after each token, from a whole pass."""
+    def forward(self, ids: Ids | NDArray[Any], sites: Sequence[Site] = ()) -> tuple[list[Tensor], Tensor]:
+        """Each site's tensor and the log-probabilities after each token, from a whole pass over one row or several."""
         outputs: list[Any] = []
         with self._plain_pass():
             rows = self._rows(ids)
             points = [self.network.hook_point(site) for site in sites]
             hidden = capture(lambda: outputs.append(self.network(input_ids=rows)), points, rows.shape, stop=False)
-            log_probs = outputs[0].logits[0].float().log_softmax(-1).to(self.device)
+            log_probs = outputs[0].logits.flatten(0, 1).float().log_softmax(-1).to(self.device)
             self.check_finite(log_probs.amax(-1))  # a token that is ruled out is at -inf, rightly
             return [self.check_finite(x).to(self.device) for x in hidden], log_probs
 

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from evoker.errors import EvokerError
-from evoker.options.groups import Constraints, Searching
+from evoker.options.groups import Constraints, Effort, Searching
 from evoker.options.verbs import ModelOptions
 
 
@@ -18,7 +18,7 @@ class ElicitOptions(Constraints, Searching, ModelOptions):
     """A rival text. Prompts then make the model prefer the first to it, by as much as they can."""
     method: str | Any = "evoke"
     """The search method, as in visualize. In Python, also a Method."""
-    effort: Literal["quick", "normal", "thorough"] | None = None
+    effort: Effort | None = None
     """How long evoke searches. By default it is normal."""
     fluency: Literal["off", "normal", "high"] | None = None
     """How much evoke cares that prompts read well. By default it is normal."""

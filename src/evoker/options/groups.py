@@ -14,7 +14,7 @@ MAX_LENGTH = 64
 THRESHOLD = 0.8
 
 Count = Annotated[int, Ge(1)]
-Effort = Literal["quick", "normal", "thorough"]
+Effort = Literal["instant", "quick", "normal", "thorough"]
 FluencyLevel = Literal["off", "normal", "high", "natural"]
 
 

@@ -62,7 +62,7 @@ def _shortest(search: Search, prompt: Ids, best: Prompt) -> Steps[Prompt]:
         if beam and search.values[beam[0]] >= KEEP * best.activation:
             strong_enough.append(beam[0])
     for candidate in reversed(strong_enough):
-        measured = measure(search.objective, search.template, candidate)
+        measured = measure(search.engine, search.objective, search.template, candidate)
         if measured.activation >= KEEP * best.activation:
             return measured
     return best

@@ -15,11 +15,11 @@ from evoker.engine.seeds import Seeds
 from evoker.errors import EvokerError
 from evoker.latents import Objective
 from evoker.latents.phrases import phrases_among
-from evoker.model import FINAL, Site
+from evoker.model import FINAL, Ids, Site
 from evoker.options import Searching
 from evoker.results.prompts import Point, Prompt, Step
 from evoker.search.card.natural import Natural
-from evoker.search.measure import measure
+from evoker.search.measure import measure_all
 from evoker.search.method import Method
 from evoker.search.state import NO_PROMPT, Search
 from evoker.search.template import PromptTemplate
@@ -60,16 +60,17 @@ class Driver:
         self._ended = 0
         self._total = len(objectives)
         jobs = map(self._start, objectives)
-        for job in schedule(self.engine, jobs, hardware.concurrency(self.engine.model)):
-            yield self._finish(job, interrupted=False)
-            del self._running[job]
-            self._ended += 1
+        width = hardware.concurrency(self.engine.model) * self.method.crowd
+        for ended in schedule(self.engine, jobs, width):
+            for job, found in zip(ended, self._finish(ended, interrupted=False), strict=True):
+                yield found
+                del self._running[job]
+                self._ended += 1
             self._report()
 
     def unfinished(self) -> list[Found]:
         """The best so far of the searches that an interruption cut short."""
-        begun = [job for job, search in self._running.items() if search.kept]
-        return [self._finish(job, interrupted=True) for job in begun]
+        return self._finish([job for job, search in self._running.items() if search.kept], interrupted=True)
 
     def _start(self, objective: Objective) -> Job:
         if objective.sites not in self._shared:
@@ -117,13 +118,20 @@ class Driver:
         shares = (max(search.done, min(search.spent, 1)) for search in self._running.values())
         progress.report("Searching", self._ended + sum(shares), self._total)
 
+    def _finish(self, jobs: list[Job], interrupted: bool) -> list[Found]:
+        asked = [(search.objective, self._finalists(search)) for search in map(self._running.__getitem__, jobs)]
+        measured = measure_all(self.engine, self.template, asked, self.method.is_hurried)
+        return [self._found(job, prompts, interrupted) for job, prompts in zip(jobs, measured, strict=True)]
+
     @torch.no_grad()
-    def _finish(self, job: Job, interrupted: bool) -> Found:
-        search = self._running[job]
+    def _finalists(self, search: Search) -> list[Ids]:
         finalists = self.method.finalists(search, self.options.prompts)
         if not finalists:
             raise EvokerError(NO_PROMPT)
-        measured = [measure(search.objective, self.template, prompt) for prompt in finalists]
+        return finalists
+
+    def _found(self, job: Job, measured: list[Prompt], interrupted: bool) -> Found:
+        search = self._running[job]
         measured.sort(key=lambda prompt: -prompt.objective)
         return Found(
             objective=search.objective,

@@ -3,10 +3,12 @@
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from itertools import pairwise
 
 from cachetools import LRUCache
+from torch import Tensor
 
-from evoker.engine import Bound, CachedResidual, Predict, Predicted, Prediction, Steps
+from evoker.engine import Bound, CachedResidual, Predict, Predicted, Prediction, ReadHeadInputs, Steps
 from evoker.model import Ids
 from evoker.search.template import PromptTemplate
 
@@ -65,6 +67,15 @@ class Fluency:
                 self._remember(prompt, first, predicted)
         return [found[prompt] for prompt in prompts]
 
+    def head_inputs(self, prompts: list[Ids]) -> Steps[list[Tensor]]:
+        """For each prompt, the head's input before each of its tokens. It costs far less than `predictions`."""
+        found: dict[Ids, Tensor] = {}
+        for part, residuals in self._by_residual(prompts):
+            all_but_last = [whole[:-1] for whole in self._headed(part)]
+            hidden = yield from ReadHeadInputs(all_but_last, self._positions([0] * len(part)), residuals)
+            found.update(zip(part, hidden, strict=True))
+        return [found[prompt] for prompt in prompts]
+
     def cross_entropies(self, prompts: list[Ids]) -> Steps[list[float]]:
         yield from self.predictions([prompt for prompt in prompts if prompt not in self._nll])
         return [self.known_cross_entropy(prompt) for prompt in prompts]
@@ -72,6 +83,11 @@ class Fluency:
     def known_cross_entropy(self, prompt: Ids) -> float:
         """Of a prompt that has been through `predictions`. It is never a bound."""
         return self._nll[prompt] / len(prompt)
+
+    def known_nlls(self, prompt: Ids) -> list[float]:
+        """Of each token of a prompt that has been through `predictions`."""
+        totals = [self._nll[prompt[:length]] for length in range(len(prompt) + 1)]
+        return [after - before for before, after in pairwise(totals)]
 
     def tighten(self, prompts: list[Ids]) -> Steps[None]:
         """Raise these prompts' bounds to `Certainty.CLOSE`."""

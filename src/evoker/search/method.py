@@ -28,6 +28,16 @@ class Method(Settings):
         """The most free tokens when the user does not say, if it is not the usual number."""
         return None
 
+    @property
+    def crowd(self) -> int:
+        """How many times the usual number of searches run side by side. A light method needs more to fill a pass."""
+        return 1
+
+    @property
+    def is_hurried(self) -> bool:
+        """Is the search so short that a plain pass for each prompt by itself would take longer?"""
+        return False
+
     def defaults(self) -> dict[str, object]:
         """Each setting's value in effect, with those that follow from others worked out."""
         return self.model_dump()

@@ -12,7 +12,7 @@ from torch import Tensor
 from evoker.engine import Engine, Gradient, PrefixCache, Read, Steps, hardware
 from evoker.errors import EvokerError
 from evoker.latents import Objective
-from evoker.model import Ids
+from evoker.model import Ids, Site
 from evoker.results.prompts import Point, Step
 from evoker.search.fluency import Fluency
 from evoker.search.template import PromptTemplate
@@ -99,12 +99,12 @@ class Search:
         """Illegal prompts are dropped before a pass or, if passes are cheap, once they could win."""
         return self._checks_late or self.template.legal(prompt)
 
-    def gradients(self, prompts: list[Ids]) -> Steps[list[Tensor]]:
+    def gradients(self, prompts: list[Ids], also_at: Site | None = None) -> Steps[list[Tensor]]:
         """For each prompt, the objective's gradient at its free tokens' embeddings."""
         self.prefix_cache.forget_oldest()
         wholes = [self.template.whole(prompt) for prompt in prompts]
         fixed = len(self.template.head)
-        gradients = yield from Gradient(wholes, self.objective, fixed, self.prefix_cache)
+        gradients = yield from Gradient(wholes, self.objective, fixed, self.prefix_cache, also_at)
         pairs = zip(gradients, prompts, strict=True)
         return [gradient[: len(prompt)] for gradient, prompt in pairs]
 

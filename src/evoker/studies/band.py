@@ -61,7 +61,7 @@ def _best_held(band: Band, one: Searched) -> list[Prompt]:
         chunk = held[start : start + _CHUNK]
         for ids, cross_entropy in zip(chunk, complete(engine, fluency.cross_entropies(chunk)), strict=True):
             if band[0] <= cross_entropy <= band[1]:
-                prompt = measure(maximise(one.latent), one.template, ids)
+                prompt = measure(engine, maximise(one.latent), one.template, ids)
                 if _is_in(band, prompt):
                     return [prompt]
     return []

@@ -17,11 +17,8 @@ from evoker.options.signatures import takes
 from evoker.options.verbs import ModelOptions
 from evoker.results import Result, scalars
 from evoker.results.prompts import NextToken, Point, Prompt, Step
-from evoker.search import Driver, Found, Method, PromptTemplate, find_method
+from evoker.search import Driver, Found, PromptTemplate, find_method
 from evoker.verbs.leads import Lead
-
-# Every candidate runs the whole model, and most starts lead somewhere good. So a few climbers go further than many.
-_NARROWER = {"climbers": 4, "survivors": 1, "steps": 32}
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,7 @@ def elicit(text: str, options: ElicitOptions) -> Elicitation:
     text = _as_phrase(text)
     if options.over is not None and _as_phrase(options.over) == text:
         raise EvokerError("The text and its rival (--over) are the same.")
-    method = _method(options)
+    method = find_method(options.method, options.method_settings)
     model, bos = _model_and_bos(options.model, options)
     with model.in_use():
         objective: Objective = LogProbability(model, text, bos)
@@ -100,11 +97,6 @@ def elicit(text: str, options: ElicitOptions) -> Elicitation:
         template = PromptTemplate(options.only(Constraints), objective.dictionary)
         driver = Driver(runtime_of(model).engine("search"), method, template, options.only(Searching))
         return _record(driver, _search(driver, objective), options)
-
-
-def _method(options: ElicitOptions) -> Method:
-    is_usual = options.method == "evoke" and options.method_settings.get("effort", "normal") == "normal"
-    return find_method(options.method, (_NARROWER if is_usual else {}) | options.method_settings)
 
 
 def _as_phrase(text: object) -> str:

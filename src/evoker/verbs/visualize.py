@@ -80,7 +80,7 @@ class Visualizing(Work[Any]):
         return map(self.record, self.driver.search([self.objectives[i] for i in todo]))
 
     def chunk(self, on_gpu: bool) -> int:
-        return hardware.GPU_SEARCHES if on_gpu else 4
+        return (hardware.GPU_SEARCHES if on_gpu else 4) * self.method.crowd
 
     def unfinished(self) -> list[Visualization]:
         return list(map(self.record, self.driver.unfinished())) if "driver" in vars(self) else []

@@ -24,7 +24,7 @@ LENGTH = 24  # the most tokens in a natural text
 _SHORTEST = 3  # tokens of a context; fewer tell a reader nothing
 _MEMORISED = 2.5  # an NLL below this earns nothing, or boilerplate would be on every card
 _SAMPLE = 2048  # states that give the mean and the spread
-_BLOCKS = {"quick": 3, "normal": 3, "thorough": 6}
+_BLOCKS = {"instant": 1, "quick": 3, "normal": 3, "thorough": 6}
 
 
 def blocks_for(method: Method) -> int:

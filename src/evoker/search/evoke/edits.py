@@ -1,47 +1,40 @@
 """Single edits to a prompt, and several at once."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from evoker.engine import Splice
 from evoker.model import Ids
-from evoker.search.proposals import delete, insert, swap
 
-Kind = Literal["swap", "insert", "delete"]
-Signature = tuple[Kind, int, Ids]
+DELETE, SWAP, INSERT = -1, 0, 1  # each is what it adds to a prompt's length
+Signature = tuple[int, int, Ids]
 
 
 class Edit(NamedTuple):
     """A change of one token."""
 
-    kind: Kind
+    kind: int
     position: int
     token: int = 0
     cost: float = 0.0  # about how much it raises the prompt's cross-entropy
 
+    @property
+    def place(self) -> tuple[int, bool]:
+        """Edits at one place rule each other out. Inserts have their own, in the gaps between tokens."""
+        return self.position, self.kind != INSERT
+
     def applied(self, prompt: Ids) -> Ids:
-        if self.kind == "swap":
-            return swap(prompt, self.position, self.token)
-        if self.kind == "insert":
-            return insert(prompt, self.position, self.token)
-        return delete(prompt, self.position)
+        return Splice(prompt, self.position, self.token, self.kind).prompt
 
-    def clashes(self, other: "Edit") -> bool:
-        """Do both replace or remove the same token?"""
-        return self.position == other.position and "insert" not in (self.kind, other.kind)
 
-    def signature(self, prompt: Ids) -> Signature:
-        """Names the edit by the token after it, so that it is still known once the prompt shifts."""
-        following = self.position if self.kind == "insert" else self.position + 1
-        return self.kind, self.token, prompt[following : following + 1]
+def signature(prompt: Ids, kind: int, position: int, token: int) -> Signature:
+    """Names an edit by the token after it, so that it is still known once the prompt shifts."""
+    following = position + (kind != INSERT)
+    return kind, token, prompt[following : following + 1]
 
 
 def edited(prompt: Ids, edits: Iterable[Edit], length: int) -> Ids:
     """The prompt with all the edits. If it grows past `length`, it loses its front."""
-    for edit in sorted(edits, key=_right_to_left):
+    for edit in sorted(edits, key=lambda edit: edit.place, reverse=True):  # so that none moves one still to come
         prompt = edit.applied(prompt)
     return prompt[-length:]
-
-
-def _right_to_left(edit: Edit) -> tuple[int, bool]:
-    """In this order no edit moves the position of one still to come."""
-    return -edit.position, edit.kind == "insert"

@@ -12,22 +12,21 @@ from evoker.model import Ids
 from evoker.options.groups import Effort, FluencyLevel
 from evoker.search.evoke.climber import Climber, as_climbers
 from evoker.search.evoke.plan import Plan, preset
-from evoker.search.evoke.proposer import Proposer
 from evoker.search.evoke.snippets import seed_text
 from evoker.search.evoke.starts import starting_prompts
 from evoker.search.evoke.step import Climb
-from evoker.search.evoke.vocabulary import early_residuals
+from evoker.search.evoke.vocabulary import vocabulary_for
 from evoker.search.method import Method
 from evoker.search.selection import varied
 from evoker.search.state import Search
 
-_SPARES = 8  # further starts: for when every climber has stalled, and to have several to return
+_CLIMBERS_A_PLACE = 8  # those of a search of the usual weight
 
 
 class Evoke(Method):
     """Starts from seed text, then hill climbing that screens edits at two tokens each."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     effort: Effort = "normal"
     """Sets the settings from seed_blocks to checks."""
@@ -46,11 +45,11 @@ class Evoke(Method):
     polish: float | None = Field(default=None, ge=0, le=1)
     """The last share of the steps, for the better half of the survivors under a lighter penalty."""
     patience: int | None = Field(default=None, ge=1)
-    """Steps without a gain after which a climber gives its place to the next."""
+    """Steps without a new best after which a climber gives its place to the next."""
     glances: int | None = Field(default=None, ge=0)
     """Edits screened by an approximate read, for each climber in a step."""
     checks: int | None = Field(default=None, ge=0)
-    """How many of those are then scored exactly."""
+    """The most of those that are then scored exactly, beside a few merges of the best."""
     prior: float | None = Field(default=None, ge=0)
     """The weight of the model's log-probability in ranking tokens."""
     model_share: float | None = Field(default=None, ge=0, le=0.9)
@@ -63,42 +62,48 @@ class Evoke(Method):
         chosen: dict[str, Any] = self.model_dump(exclude_none=True, exclude={"effort", "fluency"})
         return Plan(**preset(self.effort, self.fluency) | chosen)
 
+    @property
+    def crowd(self) -> int:
+        return max(1, _CLIMBERS_A_PLACE // self.plan.climbers)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.effort == "instant"
+
     def defaults(self) -> dict[str, object]:
         planned = asdict(self.plan)
         return {name: planned.get(name, value) for name, value in super().defaults().items()}
 
     def prepare(self, engine: Engine, objective: Objective) -> Seeds:
-        early_residuals(engine, objective.sites)  # now, so that no search's time pays for them
+        vocabulary_for(engine, objective.sites)  # now, so that no search's time pays for it
         lead = objective.dictionary.lead
         return seed_text(engine, lead, objective.sites, self.plan.seed_blocks)
 
     def run(self, search: Search) -> Steps[None]:
         plan = self.plan
-        candidates = yield from starting_prompts(search, plan.windows)
-        starts = candidates[: plan.climbers + _SPARES]
+        starts = yield from starting_prompts(search, plan)
         search.record(starts, 0)
         penalised = bool(plan.penalty)
         # A heavy penalty can reorder the starts, so then every one needs its cross-entropy.
         entrants = len(starts) if plan.is_heavily_penalised else plan.climbers
         climbers = yield from as_climbers(search, starts[:entrants], penalised)
         spares = starts[entrants:]
-        proposer = Proposer(search, plan.model_share, bank=[prompt[-1] for prompt in starts])
-        climb = Climb(search, plan, proposer, climbers)
+        climb = Climb(search, plan)
         for step in range(plan.steps):
             if step == plan.climbing:
-                _forget_failures(climbers)
+                _start_polish(climbers)
             if not _working(plan, climbers, step, search.spent):
                 climbers += yield from as_climbers(search, spares[:1], penalised)
                 spares = spares[1:]
-            best_value = max(search.values[climber.prompt] for climber in climbers)
+            best_value = max(search.values[climber.best.prompt] for climber in climbers)
             climb.weight = plan.penalty_at(step) * abs(best_value)
-            yield from climb.step(_working(plan, climbers, step, search.spent))
-            climbers.sort(key=climb.fitness, reverse=True)
-            held = [climber.prompt for climber in climbers]
+            yield from climb.step(_working(plan, climbers, step, search.spent) or climbers[:1])
+            climbers.sort(key=lambda climber: climb.fitness(climber.best), reverse=True)
+            held = [climber.best.prompt for climber in climbers]
             search.record(held + spares, (step + 1) / plan.steps)
 
     def finalists(self, search: Search, count: int) -> list[Ids]:
-        """The climbers as they stand, fittest first. Any earlier, stronger prompt read worse."""
+        """Each climber's fittest prompt, in that order. Any earlier, stronger prompt read worse."""
         return varied(search.trajectory[-1].token_ids, count)
 
 
@@ -110,7 +115,8 @@ def _working(plan: Plan, climbers: list[Climber], step: int, spent: float) -> li
     return hopeful[: plan.width(max(step / plan.climbing, spent))]
 
 
-def _forget_failures(climbers: list[Climber]) -> None:
-    """What failed on an earlier prompt, or under the full penalty, may work in the polish."""
+def _start_polish(climbers: list[Climber]) -> None:
+    """Back to their best. What failed on an earlier prompt, or under the full penalty, may work there."""
     for climber in climbers:
+        climber.at = climber.best
         climber.tried.clear()

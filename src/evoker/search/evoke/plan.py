@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+_FIRST_CHECKS = 2
 _LIGHTER = 0.003  # how much the penalty falls for the polish
 _LIGHT = 0.01  # a penalty up to this seldom changes which prompt is best
 
@@ -23,8 +24,8 @@ class Plan:
     model_share: float
     penalty: float
     polish: float = 0.0
-    endings: int = 5  # edits of a climber's ending in a step
-    merges: int = 4  # the most edits that are tried together
+    singles: int = 24  # tokens tried alone as starts, from each direction
+    sloped: int = 2  # the best starts from seed text, whose gradients give one of those directions
 
     @property
     def climbing(self) -> int:
@@ -34,6 +35,15 @@ class Plan:
     @property
     def is_heavily_penalised(self) -> bool:
         return self.penalty > _LIGHT
+
+    @property
+    def needs_predictions(self) -> bool:
+        """A prior alone compares a few tokens' logits, which takes no softmax over the vocabulary."""
+        return bool(self.model_share or self.penalty)
+
+    def checks_at(self, steps: int) -> int:
+        """As a climber's gains shrink, estimates tell less about them. So it checks more edits with each step."""
+        return min(self.checks, _FIRST_CHECKS + steps)
 
     def penalty_at(self, step: int) -> float:
         return self.penalty if step < self.climbing else max(0.0, self.penalty - _LIGHTER)
@@ -49,43 +59,56 @@ class Plan:
 
 
 EFFORTS: dict[str, dict[str, Any]] = {
+    "instant": {
+        "seed_blocks": 1,
+        "windows": 3,
+        "singles": 12,
+        "sloped": 0,
+        "climbers": 1,
+        "survivors": 1,
+        "steps": 4,
+        "patience": 4,
+        "glances": 18,
+        "checks": 2,
+    },
     "quick": {
         "seed_blocks": 1,
-        "windows": 20,
-        "climbers": 4,
+        "windows": 6,
+        "singles": 16,
+        "sloped": 0,
+        "climbers": 2,
         "survivors": 1,
-        "steps": 15,
-        "polish": 0.13,
-        "patience": 2,
-        "glances": 41,
-        "checks": 7,
+        "steps": 10,
+        "patience": 10,
+        "glances": 24,
+        "checks": 6,
     },
     "normal": {
-        "seed_blocks": 3,
-        "windows": 40,
-        "climbers": 12,
-        "survivors": 3,
-        "steps": 30,
-        "polish": 0.27,
-        "patience": 3,
-        "glances": 44,
-        "checks": 7,
+        "seed_blocks": 2,
+        "windows": 12,
+        "climbers": 3,
+        "survivors": 1,
+        "steps": 32,
+        "polish": 0.25,
+        "patience": 16,
+        "glances": 32,
+        "checks": 9,
     },
     "thorough": {
         "seed_blocks": 6,
-        "windows": 96,
-        "climbers": 32,
-        "survivors": 4,
-        "steps": 66,
-        "polish": 0.4,
-        "patience": 3,
-        "glances": 56,
-        "checks": 9,
+        "windows": 64,
+        "climbers": 16,
+        "survivors": 3,
+        "steps": 80,
+        "polish": 0.25,
+        "patience": 16,
+        "glances": 44,
+        "checks": 12,
     },
 }
 FLUENCIES: dict[str, dict[str, Any]] = {
     "off": {"prior": 0.0, "model_share": 0.0, "penalty": 0.0},
-    "normal": {"prior": 0.3, "model_share": 0.04, "penalty": 0.005},
+    "normal": {"prior": 0.2, "model_share": 0.0, "penalty": 0.0},
     "high": {"prior": 0.55, "model_share": 0.2, "penalty": 0.028},
 }
 _STRETCHED = ("windows", "climbers", "survivors", "steps")

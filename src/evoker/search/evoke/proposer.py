@@ -1,119 +1,98 @@
 """Drawing the edits that a climber tries next."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evoker.engine import Prediction
-from evoker.search.evoke.climber import Climber, Offer
-from evoker.search.evoke.edits import Edit, Kind, edited
+from evoker.search.evoke.climber import Climber
+from evoker.search.evoke.edits import INSERT, SWAP, Edit, signature
+from evoker.search.evoke.survey import Survey
 from evoker.search.state import Search
 
-Place = tuple[Kind, int]  # what to do, and at which position
+Offer = tuple[int, float]  # a token, and its NLL at its position
 
-_BANK_SIZE = 32
-_BANK_SHARE = 0.08  # of edits, whose token comes from the bank
-_UNKNOWN_NLL = 12.0  # assumed for such a token
-_FULL_SIZE = 6  # a shorter prompt has fewer places to edit, and gets fewer edits in proportion
-_LATE_BIAS = 0.8  # a uniform draw to this power leans to later positions
+_FULL_SIZE = 4  # a shorter prompt has fewer places to edit, and gets fewer edits in proportion
 
-# Edits of the ending, by their distance from the end, and the chance of each.
-_ENDINGS: list[Place] = [("swap", 1), ("swap", 2), ("insert", 1), ("insert", 0)]
-_YOUNG_CHANCES = [0.45, 0.33, 0.15, 0.07]
-_SETTLED_CHANCES = [0.25, 0.6, 0.13, 0.02]
+# How likely each place is to be edited, where the average swap is 1.
+_INSERT_WITH_ROOM = 1.2
+_INSERT_WHEN_FULL = 0.5
+_APPEND = 0.2
+_SWAP_RANGE = 0.4, 2.0  # from the token that does most work to the one that does least
+_SWAP_LAST = 14.0, 7.0, 3.0, 1.2  # by the climber's steps: the last token decides what kind of prompt it becomes
+_LATE = 4.0  # further weight just before the last token, where an estimate is exact; it falls with the distance
 
 
 @dataclass
 class Proposer:
-    """Draws edits that a climber has not tried: by gradient, from the model, or from the bank."""
+    """Draws swaps and inserts that a climber has not tried: by gradient, or from the model."""
 
     search: Search
     model_share: float
-    bank: list[int]  # tokens that helped some climber lately, newest first
 
-    def far(self, climber: Climber, count: int) -> list[Edit]:
-        """Edits before the ending. Scoring one costs several tokens, so they are screened first."""
-        size = len(climber.prompt)
-        if size == 1:
-            return []
+    def edits(self, climber: Climber, survey: Survey, count: int) -> list[Edit]:
         rng = self.search.rng
-        insert_share = self._insert_share(size)
-        places: list[Place] = []
-        for _ in range(count * min(size, _FULL_SIZE) // _FULL_SIZE):
-            kind: Kind = "insert" if rng.random() < insert_share else "swap"
-            far_positions = size - 1 if kind == "insert" else size - 2
-            places.append((kind, int(rng.random() ** _LATE_BIAS * far_positions)))
-        return self._untried_edits(climber, places)
+        size = len(climber.at.prompt)
+        weights = np.concatenate([self._swap_weights(climber, survey), self._insert_weights(size)])
+        counts = rng.multinomial(count * min(size, _FULL_SIZE) // _FULL_SIZE, weights / weights.sum())
+        sampled = rng.binomial(counts, self.model_share)
+        places = [(SWAP, position) for position in range(size)] + [(INSERT, position) for position in range(size + 1)]
+        edits: list[Edit] = []
+        for (kind, position), ranked, likely in zip(places, (counts - sampled).tolist(), sampled.tolist(), strict=True):
+            if ranked:
+                # An insert has no gradient, and borrows that of the token that it moves.
+                offers = self._ranked(survey, min(position, size - 1))
+                edits += islice(self._untried(climber, survey, kind, position, offers), ranked)
+            if likely:
+                samples = self._sampled(survey.predictions[position])
+                edits += islice(self._untried(climber, survey, kind, position, samples), likely)
+        return edits
 
-    def near(self, climber: Climber, count: int) -> list[Edit]:
-        """Edits of the ending, which decides what kind of prompt it becomes. Maybe a deletion."""
-        places = self._ending_places(climber, count)
-        deletions = self._maybe_deletion(len(climber.prompt))
-        return self._untried_edits(climber, places) + deletions
+    def _swap_weights(self, climber: Climber, survey: Survey) -> NDArray[np.float64]:
+        """A token whose deletion costs little is the likeliest to be bettered."""
+        ranks = np.argsort(list(survey.deletions.values())).argsort()
+        least, most = _SWAP_RANGE
+        weights = least * (most / least) ** (ranks / max(1, len(ranks) - 1))
+        weights *= _lateness(len(ranks))
+        return np.append(weights, _SWAP_LAST[min(climber.steps, len(_SWAP_LAST) - 1)])
 
-    def remember(self, helpful: list[Edit]) -> None:
-        """Put these edits' tokens in the bank."""
-        tokens = [edit.token for edit in helpful if edit.kind != "delete"]
-        self.bank = (tokens + self.bank)[:_BANK_SIZE]
+    def _insert_weights(self, size: int) -> NDArray[np.float64]:
+        has_room = size < self.search.template.length
+        return np.append(_lateness(size) * (_INSERT_WITH_ROOM if has_room else _INSERT_WHEN_FULL), _APPEND)
 
-    def _insert_share(self, size: int) -> float:
-        """A short prompt should grow. In a full one, an insert pushes the first token out."""
-        if size < 3:
-            return 1.0
-        return 0.6 if size < self.search.template.length else 0.12
-
-    def _ending_places(self, climber: Climber, count: int) -> list[Place]:
-        """These edits pay most at first, so a young climber gets four times as many."""
-        size = len(climber.prompt)
-        if climber.steps < 2 or size < 3:
-            drawn = self.search.rng.choice(len(_ENDINGS), 4 * count, p=_YOUNG_CHANCES)
-        else:
-            drawn = self.search.rng.choice(len(_ENDINGS), count, p=_SETTLED_CHANCES)
-        endings = [_ENDINGS[i] for i in drawn]
-        return [(kind, size - distance) for kind, distance in endings if distance <= size]
-
-    def _maybe_deletion(self, size: int) -> list[Edit]:
-        rng = self.search.rng
-        if size > 3 and rng.random() < 0.5:
-            return [Edit("delete", int(rng.integers(1, size)))]
-        return []
-
-    def _untried_edits(self, climber: Climber, places: list[Place]) -> list[Edit]:
-        edits = [self._untried_edit(climber, kind, position) for kind, position in places]
-        return [edit for edit in edits if edit is not None]
-
-    def _untried_edit(self, climber: Climber, kind: Kind, position: int) -> Edit | None:
-        """The first offer here that makes a new prompt. Those passed over count as tried."""
-        search = self.search
-        prompt = climber.prompt
+    def _untried(
+        self, climber: Climber, survey: Survey, kind: int, position: int, offers: Iterable[Offer]
+    ) -> Iterator[Edit]:
+        """The offers that make a new prompt here. Those passed over count as tried."""
+        prompt = climber.at.prompt
+        size = len(prompt)
         # A swap takes one token's NLL out of the mean. An insert is set against the mean itself.
-        replaced_nll = climber.nll[position] if kind == "swap" else sum(climber.nll) / len(prompt)
-        for token, nll in self._offers(climber, kind, position):
-            edit = Edit(kind, position, token, (nll - replaced_nll) / len(prompt))
-            signature = edit.signature(prompt)
-            if signature in climber.tried:
-                continue
-            climber.tried.add(signature)
-            child = edited(prompt, [edit], search.template.length)
-            if child not in search.values and search.is_worth_scoring(child):
-                return edit
-        return None
+        replaced_nll = survey.nll[position] if kind == SWAP else sum(survey.nll) / size
+        before = prompt[:position]
+        after = prompt[position + (kind == SWAP) :]
+        for token, nll in offers:
+            name = signature(prompt, kind, position, token)
+            if name not in climber.tried:
+                climber.tried.add(name)
+                child = (*before, token, *after)
+                if child != prompt and self.search.is_worth_scoring(child):
+                    yield Edit(kind, position, token, (nll - replaced_nll) / size)
 
-    def _offers(self, climber: Climber, kind: Kind, position: int) -> list[Offer]:
-        """Tokens for this place, best first, from one source drawn at random."""
-        rng = self.search.rng
-        source = rng.random()
-        if source < _BANK_SHARE:
-            return [(token, _UNKNOWN_NLL) for token in rng.permutation(self.bank).tolist()]
-        if source < _BANK_SHARE + self.model_share and climber.predictions:
-            return self._sampled(climber.predictions[position])
-        # An insert has no gradient of its own, so it borrows that of either neighbour.
-        if kind == "insert" and rng.random() < 0.5:
-            position = max(position - 1, 0)
-        return climber.offers[min(position, len(climber.prompt) - 1)]
+    def _ranked(self, survey: Survey, position: int) -> Iterable[Offer]:
+        log_total = survey.predictions[position].log_total if survey.predictions else 0.0
+        tokens, logits = survey.offers
+        return zip(tokens[position].tolist(), (log_total - logits[position]).tolist(), strict=True)
 
-    def _sampled(self, prediction: Prediction) -> list[Offer]:
+    def _sampled(self, prediction: Prediction) -> Iterable[Offer]:
         """The model's likeliest tokens, in the order of sampling at a temperature of 2."""
         nll = -prediction.log_probs
         order = np.argsort(nll / 2 - self.search.rng.gumbel(size=len(nll)))
-        return list(zip(prediction.tokens[order].tolist(), nll[order].tolist(), strict=True))
+        return zip(prediction.tokens[order].tolist(), nll[order].tolist(), strict=True)
+
+
+def _lateness(count: int) -> NDArray[np.float64]:
+    """For the last `count` places before the last token."""
+    return 1 + _LATE / np.arange(count, 0, -1)

@@ -1,117 +1,114 @@
-"""Which tokens a gradient favours, by their embeddings and by their early residuals together."""
+"""Which tokens a gradient favours, by their embeddings and by their early residuals together.
+
+Neighbouring positions want much the same tokens. So the vocabulary is searched once for each group of positions, along
+the sum of their gradients, and a position then ranks only the pool of tokens that its group found.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from evoker.engine import Engine, Gradient, Steps
-from evoker.engine.gradients import Ranking
-from evoker.engine.requests import Request, ban, joined, spans
+from evoker.engine import Engine, Steps
+from evoker.engine.batches import Ints
+from evoker.engine.requests import Request, ban, joined, slices, spans
 from evoker.model import Ids
-from evoker.search.evoke.vocabulary import EARLY, EARLY_BLOCKS, TokenVectors, deepest_block, early_residuals, embeddings
+from evoker.search.evoke.vocabulary import EARLY, Vocabulary, vocabulary_for
 from evoker.search.state import Search
 
-_EARLY_SHARE = 2 / 3  # of a token's score at most; the rest is from its embedding
+_POOL = 192  # tokens that a group's positions choose from
+_GROUP_PULL = 0.4  # the weight of a group's direction in that of each of its positions
 
 
-class Slopes(NamedTuple):
-    """An objective's gradients, [tokens, width]."""
+class Positions(NamedTuple):
+    """Places in prompts to rank tokens for."""
 
-    at_embeddings: Tensor
-    at_early_residuals: Tensor  # unused where the model has no such vectors
-
-    def of(self, rows: slice) -> "Slopes":
-        return Slopes(self.at_embeddings[rows], self.at_early_residuals[rows])
-
-    @staticmethod
-    def joined(parts: Sequence["Slopes"]) -> "Slopes":
-        return Slopes(*map(torch.cat, zip(*parts, strict=True)))
-
-
-class Rows(NamedTuple):
-    """Positions to rank tokens for."""
-
-    slopes: Slopes
+    slopes: list[Tensor]  # together [positions, width], as `slopes_of` gives them
     current: list[int]  # the token that is there now
     closeness: list[float]  # the weight on being like it
-
-    def of(self, rows: slice) -> "Rows":
-        return Rows(self.slopes.of(rows), self.current[rows], self.closeness[rows])
-
-    @staticmethod
-    def joined(parts: Sequence["Rows"]) -> "Rows":
-        slopes, current, closeness = zip(*parts, strict=True)
-        return Rows(Slopes.joined(slopes), joined(current), joined(closeness))
+    groups: list[int]  # the sizes of the runs of positions that share a pool
+    head_inputs: list[Tensor]  # together [positions, width]; empty with no prior
 
 
-def slopes_of(search: Search, prompts: list[Ids]) -> Steps[list[Slopes]]:
-    """For each prompt, at its free tokens."""
+class Offers(NamedTuple):
+    tokens: Ints  # [positions, top], best first
+    logits: NDArray[np.float32]  # of each at its position; zero with no prior
+
+
+def slopes_of(search: Search, prompts: list[Ids]) -> Steps[list[Tensor]]:
+    """For each prompt, the gradient at its free tokens' embeddings, and beside it that at their early residuals."""
+    has_early = vocabulary_for(search.engine, search.objective.sites).early is not None
+    return search.gradients(prompts, also_at=EARLY if has_early else None)
+
+
+def offers_at(search: Search, positions: Positions, top: int, prior: float = 0.0) -> Steps[Offers]:
+    """The `top` allowed tokens by gradient + prior · logit, where the gradient's part is in standard deviations."""
+    vocabulary = vocabulary_for(search.engine, search.objective.sites)
     template = search.template
-    if early_residuals(search.engine, search.objective.sites) is None:
-        gradients = yield from search.gradients(prompts)
-        return [Slopes(gradient, gradient) for gradient in gradients]
-    search.prefix_cache.forget_oldest()
-    wholes = [template.whole(prompt) for prompt in prompts]
-    fixed = len(template.head)
-    both = yield from Gradient(wholes, search.objective, fixed, search.prefix_cache, also_at=EARLY)
-    width = search.engine.model.width
-    own = (gradient[: len(prompt)] for gradient, prompt in zip(both, prompts, strict=True))
-    return [Slopes(gradient[:, :-width], gradient[:, -width:]) for gradient in own]
-
-
-def ranked_tokens(search: Search, rows: Rows, top: int) -> Steps[Ranking]:
-    """The `top` allowed tokens for each row."""
-    template = search.template
-    sites = search.objective.sites
-    early = early_residuals(search.engine, sites)
-    early_share = _early_share(deepest_block(search.engine, sites) + 1) if early else 0.0
-    top = min(top, len(template.choices))
-    return (yield from RankByBoth(rows, early, early_share, template.banned, top))
-
-
-def _early_share(blocks: int) -> float:
-    """A gradient at the early residuals misses what other tokens read before them.
-
-    That matters more, the fewer `blocks` there are up to the site.
-    """
-    return min(_EARLY_SHARE, 1 - EARLY_BLOCKS / blocks)
+    return (yield from RankTokens(positions, vocabulary, template.banned, top, prior))
 
 
 @dataclass
-class RankByBoth(Request[Ranking]):
-    """The `top` allowed tokens for each row, with scores in standard deviations."""
-
-    rows: Rows
-    early: TokenVectors | None
-    early_share: float
+class RankTokens(Request[Offers]):
+    positions: Positions
+    vocabulary: Vocabulary
     banned: Tensor  # token ids
     top: int
+    prior: float
 
     @property
     def key(self) -> Hashable:
-        return self.early, self.early_share, id(self.banned), self.top
+        return self.vocabulary, id(self.banned), self.top, self.prior
 
     @classmethod
-    def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[Ranking]:
-        rows = Rows.joined([r.rows for r in requests])
+    def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[Offers]:
+        first = requests[0]
+        positions = Positions(*map(joined, zip(*(r.positions for r in requests), strict=True)))
+        directions = first.vocabulary.directions(torch.cat(positions.slopes), positions.current, positions.closeness)
+        hidden = torch.cat(positions.head_inputs) if first.prior else None
         size = engine.budget.logit_rows
-        pieces = (slice(first, first + size) for first in range(0, len(rows.current), size))
-        parts = [requests[0]._rank(engine, rows.of(piece)) for piece in pieces]
-        tokens = torch.cat([part.tokens for part in parts])
-        scores = torch.cat([part.scores for part in parts])
-        by_request = spans(r.rows.current for r in requests)
-        return [Ranking(tokens[span], scores[span]) for span in by_request]
+        groups = [positions.groups[start : start + size] for start in range(0, len(positions.groups), size)]
+        parts = [
+            first._rank(engine, directions[rows], None if hidden is None else hidden[rows], own)
+            for own, rows in zip(groups, slices(map(sum, groups)), strict=True)
+        ]
+        tokens, logits = map(np.concatenate, zip(*parts, strict=True))
+        return [Offers(tokens[span], logits[span]) for span in spans(r.positions.current for r in requests)]
 
-    def _rank(self, engine: Engine, rows: Rows) -> Ranking:
-        slopes, current, closeness = rows
-        scores = embeddings(engine).scores(slopes.at_embeddings, current, closeness)
-        if self.early:
-            early_scores = self.early.scores(slopes.at_early_residuals, current, closeness)
-            covered = scores[:, : early_scores.shape[1]]
-            covered.lerp_(early_scores.to(covered), self.early_share)
-            covered.div_(covered[:, ::16].std(-1, keepdim=True).clamp(min=1e-6))
-        top = ban(scores, self.banned).topk(self.top)
-        return Ranking(top.indices, top.values)
+    def _rank(self, engine: Engine, directions: Tensor, hidden: Tensor | None, groups: list[int]) -> Offers:
+        vocabulary = self.vocabulary
+        grouping = _Grouping(engine, groups)
+        by_group = grouping.padded(directions)  # [groups, positions, width]
+        shared = vocabulary.standard(by_group.sum(1))
+        allowed = len(engine.network.embedding.weight) - len(self.banned)
+        pools = ban(vocabulary.scores(shared), self.banned).topk(min(allowed, _POOL), sorted=False).indices
+
+        own = vocabulary.standard(directions + _GROUP_PULL * shared[grouping.group_of])
+        scores = grouping.flat(vocabulary.scores_among(grouping.padded(own), pools))
+        if hidden is None:
+            logits = torch.zeros_like(scores)
+        else:
+            logits = grouping.flat(engine.head.pooled_logits(grouping.padded(hidden), pools).to(scores.device))
+        best = (scores + self.prior * logits).topk(min(allowed, self.top)).indices
+        tokens = pools[grouping.group_of[:, None], best]
+        return Offers(tokens.cpu().numpy(), logits.gather(1, best).cpu().numpy())
+
+
+class _Grouping:
+    """Moves between a row for each position, and [groups, the largest group's size] with zeros as padding."""
+
+    def __init__(self, engine: Engine, sizes: list[int]) -> None:
+        self._shape = len(sizes), max(sizes)
+        group, place = (np.arange(max(sizes)) < np.array(sizes)[:, None]).nonzero()
+        self.group_of = engine.tensor(group)
+        self._place = engine.tensor(place)
+
+    def padded(self, rows: Tensor) -> Tensor:
+        return rows.new_zeros(*self._shape, rows.shape[1]).index_put_((self.group_of, self._place), rows)
+
+    def flat(self, padded: Tensor) -> Tensor:
+        return padded[self.group_of, self._place]

@@ -1,49 +1,75 @@
 """The prompts that the climbers start from."""
 
 from collections import Counter
-from itertools import product
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from evoker.engine import Steps
+from evoker.engine import Engine, Steps
+from evoker.engine.requests import Request, joined, spans
+from evoker.latents import Objective, weighted
 from evoker.model import Ids
-from evoker.search.evoke.ranking import Rows, Slopes, ranked_tokens, slopes_of
+from evoker.search.evoke.plan import Plan
+from evoker.search.evoke.ranking import Positions, offers_at, slopes_of
 from evoker.search.evoke.snippets import SeedText
+from evoker.search.evoke.vocabulary import vocabulary_for
 from evoker.search.state import Search
 
-_TOKENS = 48  # tried alone, from each direction
-_GRADIENT_TEXTS = 4  # the best texts, whose gradients give one of those directions
 _JOINED_TEXTS = 2  # the best texts, whose last token is replaced by each of
-_JOINED_TOKENS = 8  # the best single tokens
+_JOINED_TOKENS = 6  # the best single tokens
 _WINDOWS_A_LATENT = 4  # to splice, where the objective has several latents
+_SPARES = 8  # further starts: for when every climber has stalled, and to have several to return
 _ALIKE = 2  # starts that may end in the same token
 
 
-def starting_prompts(search: Search, windows: int) -> Steps[list[Ids]]:
+def starting_prompts(search: Search, plan: Plan) -> Steps[list[Ids]]:
     """Scored prompts: the user's own, then seed text, single tokens and both joined, best first."""
     given = yield from search.score(search.template.starts)
 
-    texts = yield from search.score(_seed_windows(search, windows))
-    texts = search.best(texts, windows)
+    windows = yield from _seed_windows(search, plan.windows)
+    texts = search.best((yield from search.score(windows)), plan.windows)
 
-    singles = yield from _promising_tokens(search, texts[:_GRADIENT_TEXTS])
+    singles = yield from _promising_tokens(search, texts, plan)
     singles = yield from search.score(singles)
 
     pairs = product(texts[:_JOINED_TEXTS], search.best(singles, _JOINED_TOKENS))
-    joined = yield from search.score(text[:-1] + single for text, single in pairs)
+    both = yield from search.score(text[:-1] + single for text, single in pairs)
 
-    found = _spread(list(search.ranked(texts + singles + joined)))
-    return list(dict.fromkeys(given + found))
+    found = islice(_spread(search.ranked(texts + singles + both)), plan.climbers + _SPARES)
+    return list(dict.fromkeys([*given, *found]))[: plan.climbers + _SPARES]
 
 
-def _seed_windows(search: Search, count: int) -> list[Ids]:
+@dataclass
+class ReadSeeds(Request[tuple[Tensor, Tensor]]):
+    """An objective's pre-activations in the seed text, [tokens, latents], and which of those tokens are banned."""
+
+    seeds: SeedText
+    objective: Objective
+    banned: Tensor  # token ids
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.seeds), id(self.banned)
+
+    @classmethod
+    def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[tuple[Tensor, Tensor]]:
+        seeds = requests[0].seeds
+        latents = [r.objective.latents for r in requests]
+        by_latent = seeds.pre_activations(weighted(joined(latents))).T.contiguous()
+        is_banned = torch.isin(seeds.tokens.to(engine.device), requests[0].banned)
+        return [(by_latent[span].T, is_banned) for span in spans(latents)]
+
+
+def _seed_windows(search: Search, count: int) -> Steps[list[Ids]]:
     """The pieces of seed text at whose end the objective is highest, without banned tokens."""
     seeds: SeedText = search.shared
     template = search.template
-    pre_activations = seeds.pre_activations(search.objective)  # [tokens, latents]
-    is_banned = torch.isin(seeds.tokens.to(pre_activations.device), template.banned)
+    pre_activations, is_banned = yield from ReadSeeds(seeds, search.objective, template.banned)
     values = search.objective.function(pre_activations).masked_fill(is_banned, -torch.inf)
     windows = seeds.windows(values, count, template.length)
     if len(search.objective.latents) > 1:
@@ -64,26 +90,19 @@ def _spliced_windows(search: Search, pre_activations: Tensor, count: int) -> lis
     return spliced
 
 
-def _promising_tokens(search: Search, texts: list[Ids]) -> Steps[list[Ids]]:
+def _promising_tokens(search: Search, texts: list[Ids], plan: Plan) -> Steps[list[Ids]]:
     """Seed text lacks rare triggers, but their vectors often point the latent's way."""
     any_token = int(search.template.choices[0])
-    slopes = yield from slopes_of(search, texts or [(any_token,)])
-    at_last_tokens = Slopes.joined([own.of(slice(-1, None)) for own in slopes])
-    by_gradient = Slopes(*map(_summed_directions, at_last_tokens))
-    directions = [by_gradient]
-    for direction in _site_gradients(search):
-        row = direction[None].to(by_gradient.at_embeddings)
-        if all(row.shape == own.shape for own in by_gradient):
-            directions.append(Slopes(row, row))
-    count = len(directions)
-    rows = Rows(Slopes.joined(directions), current=[any_token] * count, closeness=[0.0] * count)
-    ranking = yield from ranked_tokens(search, rows, _TOKENS)
-    return [(token,) for token in ranking.tokens.flatten().tolist()]
-
-
-def _summed_directions(gradients: Tensor) -> Tensor:
-    """[rows, width] -> [1, width], with every row counting the same."""
-    return F.normalize(gradients.float()).sum(0, keepdim=True)
+    widths = vocabulary_for(search.engine, search.objective.sites).widths
+    directions = [x.repeat(1, len(widths)) for x in _site_gradients(search) if set(widths) == {len(x)}]
+    if plan.sloped or not directions:
+        slopes = yield from slopes_of(search, texts[: max(1, plan.sloped)] or [(any_token,)])
+        at_last_tokens = torch.stack([own[-1] for own in slopes]).float()
+        directions.append(F.normalize(at_last_tokens).sum(0, keepdim=True))
+    rows = len(directions)
+    positions = Positions(directions, [any_token] * rows, closeness=[0.0] * rows, groups=[1] * rows, head_inputs=[])
+    offers = yield from offers_at(search, positions, plan.singles)
+    return [(token,) for token in offers.tokens.ravel().tolist()]
 
 
 @torch.enable_grad()
@@ -94,16 +113,14 @@ def _site_gradients(search: Search) -> list[Tensor]:
     return [gradient[0] for gradient in gradients]
 
 
-def _spread(prompts: list[Ids]) -> list[Ids]:
+def _spread(prompts: Iterable[Ids]) -> Iterator[Ids]:
     """Drop prompts that repeat a better one's context, or an ending that is common already."""
     endings: Counter[int] = Counter()
     contexts: set[Ids] = set()
-    kept = []
     for prompt in prompts:
         context, ending = prompt[:-1], prompt[-1]
         repeats_context = bool(context) and context in contexts
         if endings[ending] < _ALIKE and not repeats_context:
-            kept.append(prompt)
+            yield prompt
             endings[ending] += 1
             contexts.add(context)
-    return kept

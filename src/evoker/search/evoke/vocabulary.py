@@ -25,7 +25,8 @@ EARLY = Site("resid_pre", EARLY_BLOCKS)
 
 _EARLY_BYTES = 2**28  # a larger vocabulary has residuals only for its lowest ids, the commonest
 _CHUNK = 4096  # tokens read at a time
-_SAMPLE = 1024  # tokens that stand in for the rest in a standard deviation
+_EARLY_SHARE = 2 / 3  # of a token's score at most; the rest is from its embedding
+_SAMPLE = 128  # tokens that stand in for the rest in a standard deviation
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,55 +37,136 @@ class TokenVectors:
     mean: Tensor
     scale: Tensor
 
-    def scores(self, gradients: Tensor, current: list[int], closeness: list[float]) -> Tensor:
-        """[rows, tokens], in standard deviations: along the gradient, and near the current token.
+    def of(self, tokens: Tensor) -> Tensor:
+        """Zero for a token beyond the table."""
+        rows, scale = self._look_up(tokens)
+        return (rows - self.mean) * scale[..., None]
 
-        `closeness` is each row's weight on the second.
-        """
-        tokens = torch.tensor(current, device=self.table.device)
-        is_covered = tokens < len(self.table)
-        weights = torch.tensor(closeness).to(self.mean) * is_covered
-        own = self._vectors(tokens * is_covered)
-        gradients = gradients.to(self.mean)
-        directions = self._standard(gradients) + weights[:, None] * self._standard(own)
-        directions = self._standard(directions)
+    def products(self, directions: Tensor) -> Tensor:
+        """[rows, width] -> [rows, tokens of the table]"""
         products = linear(directions.to(self.table), self.table).float()
         return products.sub_((directions @ self.mean)[:, None]).mul_(self.scale)
 
-    def _vectors(self, tokens: Tensor) -> Tensor:
-        vectors = (self.table[tokens] - self.mean) * self.scale[tokens, None]
-        return vectors.to(self.mean)
+    def products_among(self, directions: Tensor, pools: Tensor) -> Tensor:
+        """[groups, rows, width], [groups, pool] -> [groups, rows, pool]"""
+        rows, scale = self._look_up(pools)
+        products = (directions.to(rows) @ rows.mT).float()
+        return products.sub_((directions @ self.mean)[..., None]).mul_(scale[:, None])
 
-    def _standard(self, directions: Tensor) -> Tensor:
-        """Scaled so that their products with the tokens have a standard deviation of 1."""
-        directions = F.normalize(directions, dim=-1, eps=1e-30)
-        products = linear(directions.to(self.table), self._sample).float()
-        return directions / products.std(-1, keepdim=True).clamp(min=1e-6)
+    def _look_up(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        is_covered = tokens < len(self.table)
+        covered = tokens * is_covered
+        return F.embedding(covered, self.table), self.scale[covered] * is_covered
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Both kinds of vector side by side. A direction has columns for each, and a token's score is its product."""
+
+    embeddings: TokenVectors
+    early: TokenVectors | None
+    early_share: float  # of a token's score
+
+    @property
+    def widths(self) -> list[int]:
+        return [kind.table.shape[1] for kind in self._kinds]
+
+    def directions(self, slopes: Tensor, current: list[int], closeness: list[float]) -> Tensor:
+        """Along each row's gradient and, with the weight `closeness`, towards the token that is there."""
+        mean = self.embeddings.mean
+        own = self._vectors(torch.tensor(current, device=mean.device))
+        along, towards = (self.standard(self._balanced(x)) for x in (slopes.to(mean), own))
+        return self.standard(along + torch.tensor(closeness).to(mean)[:, None] * towards)
+
+    def standard(self, directions: Tensor) -> Tensor:
+        """Scaled so that the tokens' scores have a standard deviation of 1."""
+        return directions / _spread(directions, self._sample)
+
+    def scores(self, directions: Tensor) -> Tensor:
+        """[rows, width] -> [rows, tokens]"""
+        first, *early = self._parts(directions)
+        scores = self.embeddings.products(first)
+        if self.early:
+            covered = len(self.early.table)
+            scores[:, :covered] += self.early.products(*early)
+            scores[:, covered:] /= self._embeddings_spread(first)
+        return scores
+
+    def scores_among(self, directions: Tensor, pools: Tensor) -> Tensor:
+        """[groups, rows, width], [groups, pool] -> [groups, rows, pool]"""
+        first, *early = self._parts(directions)
+        scores = self.embeddings.products_among(first, pools)
+        if self.early:
+            is_covered = pools[:, None] < len(self.early.table)
+            both = scores + self.early.products_among(early[0], pools)
+            scores = both.where(is_covered, scores / self._embeddings_spread(first))
+        return scores
+
+    def _embeddings_spread(self, directions: Tensor) -> Tensor:
+        """Dividing by it lets a token with no early residual compete on its embedding alone."""
+        return _spread(directions, self._sample_parts[0])
+
+    def _balanced(self, directions: Tensor) -> Tensor:
+        """With each kind of vector at its share."""
+        shares = 1 - self.early_share, self.early_share
+        units = (F.normalize(part, dim=-1, eps=1e-30) for part in self._parts(directions))
+        kinds = zip(units, self._sample_parts, shares, strict=False)
+        return torch.cat([unit * share / _spread(unit, sample) for unit, sample, share in kinds], -1)
+
+    def _parts(self, directions: Tensor) -> tuple[Tensor, ...]:
+        return directions.split(self.widths, -1)
+
+    def _vectors(self, tokens: Tensor) -> Tensor:
+        return torch.cat([kind.of(tokens) for kind in self._kinds], -1).to(self.embeddings.mean)
+
+    @property
+    def _kinds(self) -> list[TokenVectors]:
+        return [self.embeddings, self.early] if self.early else [self.embeddings]
 
     @cached_property
     def _sample(self) -> Tensor:
-        stride = max(1, len(self.table) // _SAMPLE)
-        tokens = torch.arange(0, len(self.table), stride, device=self.table.device)
-        return self._vectors(tokens).to(self.table)
+        table = self._kinds[-1].table
+        tokens = torch.arange(0, len(table), max(1, len(table) // _SAMPLE), device=table.device)
+        vectors = self._vectors(tokens)
+        return ((vectors - vectors.mean(0)) / len(tokens) ** 0.5).to(table)
+
+    @cached_property
+    def _sample_parts(self) -> list[Tensor]:
+        return [part.contiguous() for part in self._parts(self._sample)]
 
 
-def embeddings(engine: Engine) -> TokenVectors:
-    def make() -> TokenVectors:
-        return TokenVectors(engine.network.embedding.weight, *engine.unit_scales)
-
-    return runtime_of(engine.model).kept(("token embeddings", engine.dtype), make)
+def _spread(directions: Tensor, sample: Tensor) -> Tensor:
+    """The standard deviation of each direction's products with the tokens of a `Vocabulary._sample`."""
+    return linear(directions.to(sample), sample).float().norm(dim=-1, keepdim=True).clamp(min=1e-6)
 
 
-def deepest_block(engine: Engine, sites: tuple[Site, ...]) -> int:
+def vocabulary_for(engine: Engine, sites: tuple[Site, ...]) -> Vocabulary:
+    def make() -> Vocabulary:
+        embeddings = TokenVectors(engine.network.embedding.weight, *engine.unit_scales)
+        early = _early_residuals(engine, sites)
+        return Vocabulary(embeddings, early, _early_share(engine, sites) if early else 0.0)
+
+    return runtime_of(engine.model).kept(("vocabulary", engine.dtype, sites), make)
+
+
+def _early_share(engine: Engine, sites: tuple[Site, ...]) -> float:
+    """A gradient at the early residuals misses what other tokens read before them.
+
+    That matters more, the fewer blocks there are up to the site.
+    """
+    return min(_EARLY_SHARE, 1 - EARLY_BLOCKS / (_deepest_block(engine, sites) + 1))
+
+
+def _deepest_block(engine: Engine, sites: tuple[Site, ...]) -> int:
     """The head's input, and so a phrase, comes after every block."""
     if FINAL in sites or phrases_among(sites):
         return len(engine.network.blocks) - 1
     return engine.last_layer(sites)
 
 
-def early_residuals(engine: Engine, sites: tuple[Site, ...]) -> TokenVectors | None:
+def _early_residuals(engine: Engine, sites: tuple[Site, ...]) -> TokenVectors | None:
     """None for sites in the first blocks, or if the model has no one residual."""
-    if deepest_block(engine, sites) < EARLY_BLOCKS or not engine.resumes_at(EARLY_BLOCKS):
+    if _deepest_block(engine, sites) < EARLY_BLOCKS or not engine.resumes_at(EARLY_BLOCKS):
         return None
     runtime = runtime_of(engine.model)
 
