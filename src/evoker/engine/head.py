@@ -91,7 +91,7 @@ def _centred(weight: Tensor, dtype: torch.dtype) -> Tensor:
     mean = weight.mean(0)
     centred = torch.empty_like(weight, dtype=dtype)
     for rows, target in zip(weight.split(4096), centred.split(4096), strict=True):
-        target.copy_(rows - mean)
+        torch.sub(rows, mean, out=target)
     return centred
 
 

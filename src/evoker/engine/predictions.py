@@ -1,5 +1,6 @@
 """Requests for what the model expects next, and for the negative log-likelihood (NLL) of what comes."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -52,7 +53,7 @@ class Predict(Request[list[Predicted]]):
     def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[list[Predicted]]:
         prompts = joined(r.prompts for r in requests)
         replies: dict[int, Predicted] = {}
-        for done in _passes_to_head(engine, prompts, requests):
+        for done in _passes_to_head(engine, prompts, *_starts(requests)):
             replies.update(zip(done.batch.members, requests[0]._predicted(engine, done), strict=True))
         ordered = [replies[i] for i in range(len(prompts))]
         return [ordered[span] for span in spans(r.prompts for r in requests)]
@@ -96,7 +97,7 @@ class Bound(Request[list[float]]):
         last_tokens = np.array([prompt[-1] for prompt in prompts])
         totals = np.zeros(len(prompts))
         # A last token predicts nothing that is scored, so it is only a target.
-        for batch, final, wanted in _passes_to_head(engine, [prompt[:-1] for prompt in prompts], requests):
+        for batch, final, wanted in _passes_to_head(engine, [prompt[:-1] for prompt in prompts], *_starts(requests)):
             following = np.roll(batch.ids, -1, 1)
             following[np.arange(len(following)), batch.lengths - 1] = last_tokens[batch.members]
             hidden = final[engine.tensor(batch.nodes[wanted])]
@@ -108,23 +109,33 @@ class Bound(Request[list[float]]):
 
 @dataclass
 class ReadHeadInputs(Request[list[Tensor]]):
-    """For each prompt, the head's input from position `since` on: enough to compare a few tokens, with no softmax."""
+    """For each prompt, the head's input from position `since` on: enough to compare a few tokens, with no softmax.
+
+    Prompts with and without a residual are one request, which keeps searches in step with each other.
+    """
 
     prompts: list[Ids]
-    since: list[int]
-    residuals: list[CachedResidual] | None
+    since: int
+    residuals: list[CachedResidual | None]
 
     @property
     def key(self) -> Hashable:
-        return _start_layer(self.residuals)
+        return self.since
 
     @classmethod
     def serve(cls, engine: Engine, requests: Sequence[Self]) -> list[list[Tensor]]:
         prompts = joined(r.prompts for r in requests)
+        residuals = joined(r.residuals for r in requests)
+        by_start: dict[int | None, list[int]] = defaultdict(list)
+        for i, residual in enumerate(residuals):
+            by_start[residual.layer if residual else None].append(i)
         replies: dict[int, Tensor] = {}
-        for batch, final, wanted in _passes_to_head(engine, prompts, requests):
-            hidden = final[engine.tensor(batch.nodes[wanted])]
-            replies.update(zip(batch.members, hidden.split(wanted.sum(1).tolist()), strict=True))
+        for own in by_start.values():
+            since = [requests[0].since] * len(own)
+            cached = list(filter(None, (residuals[i] for i in own)))
+            for batch, final, wanted in _passes_to_head(engine, [prompts[i] for i in own], since, cached):
+                hidden = final[engine.tensor(batch.nodes[wanted])].split(wanted.sum(1).tolist())
+                replies.update(zip((own[member] for member in batch.members), hidden, strict=True))
         ordered = [replies[i] for i in range(len(prompts))]
         return [ordered[span] for span in spans(r.prompts for r in requests)]
 
@@ -135,15 +146,18 @@ class _Pass(NamedTuple):
     wanted: NDArray[np.bool_]  # [prompts, length]
 
 
+def _starts(requests: Sequence[Predict | Bound]) -> tuple[list[int], list[CachedResidual]]:
+    return joined(r.since for r in requests), joined(r.residuals or () for r in requests)
+
+
 def _passes_to_head(
-    engine: Engine, prompts: list[Ids], requests: Sequence[Predict | Bound | ReadHeadInputs]
+    engine: Engine, prompts: list[Ids], since: list[int], residuals: list[CachedResidual]
 ) -> Iterator[_Pass]:
-    since = np.array(joined(r.since for r in requests))
-    residuals = joined(r.residuals or () for r in requests)
+    first = np.array(since)
     for batch in engine.batches(prompts):
         (final,) = engine.read(batch, [FINAL], _resume(batch, residuals) if residuals else None)
         column = np.arange(batch.ids.shape[1])
-        yield _Pass(batch, final, (column >= since[batch.members, None]) & (column < batch.lengths[:, None]))
+        yield _Pass(batch, final, (column >= first[batch.members, None]) & (column < batch.lengths[:, None]))
 
 
 def _start_layer(residuals: list[CachedResidual] | None) -> int | None:

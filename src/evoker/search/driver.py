@@ -70,7 +70,8 @@ class Driver:
 
     def unfinished(self) -> list[Found]:
         """The best so far of the searches that an interruption cut short."""
-        return self._finish([job for job, search in self._running.items() if search.kept], interrupted=True)
+        begun = [job for job, search in self._running.items() if search.kept]
+        return self._finish(begun, interrupted=True) if begun else []
 
     def _start(self, objective: Objective) -> Job:
         if objective.sites not in self._shared:

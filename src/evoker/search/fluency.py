@@ -69,12 +69,9 @@ class Fluency:
 
     def head_inputs(self, prompts: list[Ids]) -> Steps[list[Tensor]]:
         """For each prompt, the head's input before each of its tokens. It costs far less than `predictions`."""
-        found: dict[Ids, Tensor] = {}
-        for part, residuals in self._by_residual(prompts):
-            all_but_last = [whole[:-1] for whole in self._headed(part)]
-            hidden = yield from ReadHeadInputs(all_but_last, self._positions([0] * len(part)), residuals)
-            found.update(zip(part, hidden, strict=True))
-        return [found[prompt] for prompt in prompts]
+        all_but_last = [whole[:-1] for whole in self._headed(prompts)]
+        (since,) = self._positions([0])
+        return (yield from ReadHeadInputs(all_but_last, since, list(map(self._residuals.get, prompts))))
 
     def cross_entropies(self, prompts: list[Ids]) -> Steps[list[float]]:
         yield from self.predictions([prompt for prompt in prompts if prompt not in self._nll])

@@ -20,6 +20,7 @@ from evoker.results.prompts import NextToken, Prompt
 from evoker.search.template import PromptTemplate
 
 _NEXT_TOKENS = 3
+_PASSES_A_BUDGET = 12  # small passes have little padding, and their logits need no fresh memory
 
 
 class _Text(NamedTuple):
@@ -73,8 +74,9 @@ def _printed(objective: Objective, template: PromptTemplate, prompt: Ids) -> _Te
 
 def _plain_passes(engine: Engine, rows: list[Ids], sites: list[Site], alone: bool) -> Iterator[tuple[Ids, _Reading]]:
     model = engine.model
+    tokens = min(engine.budget.logit_rows, 1 + engine.budget.tokens // _PASSES_A_BUDGET)
     with routed_linears(model.network.module):
-        for batch in engine.rows(rows, 1 if alone else engine.budget.logit_rows) if rows else ():
+        for batch in engine.rows(rows, 1 if alone else tokens):
             yield from zip((rows[i] for i in batch.members), _read(model, batch, sites), strict=True)
 
 

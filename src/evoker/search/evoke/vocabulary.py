@@ -43,9 +43,9 @@ class TokenVectors:
         return (rows - self.mean) * scale[..., None]
 
     def products(self, directions: Tensor) -> Tensor:
-        """[rows, width] -> [rows, tokens of the table]"""
-        products = linear(directions.to(self.table), self.table).float()
-        return products.sub_((directions @ self.mean)[:, None]).mul_(self.scale)
+        """[rows, width] -> [rows, tokens of the table], in its dtype"""
+        products = linear(directions.to(self.table), self.table)
+        return products.sub_((directions @ self.mean)[:, None].to(products)).mul_(self.scale.to(products))
 
     def products_among(self, directions: Tensor, pools: Tensor) -> Tensor:
         """[groups, rows, width], [groups, pool] -> [groups, rows, pool]"""
