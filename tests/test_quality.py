@@ -119,8 +119,8 @@ def test_instant_effort_matches_the_top_examples_with_no_dataset(demo):
 
 
 def test_an_insert_into_a_full_prompt_pushes_out_the_token_that_does_least():
-    template = SimpleNamespace(length=4, legal=lambda _: True)
+    search = SimpleNamespace(template=SimpleNamespace(length=4, legal=bool), is_worth_scoring=bool)
     deletions = {Edit(DELETE, 0): -3.0, Edit(DELETE, 1): -0.1, Edit(DELETE, 2): -1.0}
     gains = {Edit(INSERT, 3, 50): 2.0, Edit(SWAP, 1, 60): 1.0, Edit(INSERT, 0, 70): 0.05}
-    family = Breeder(template, (10, 11, 12, 13), gains, deletions, weight=0.0).family(checks=1)
+    family = Breeder(search, (10, 11, 12, 13), gains, deletions, weight=0.0).family(checks=1)
     assert list(family) == [(10, 12, 50, 13), (10, 60, 50, 13)]

@@ -47,6 +47,11 @@ class Natural(Evoke):
         return LENGTH
 
     @property
+    def crowd(self) -> int:
+        """Its pool of grafts is large, however few its climbers are."""
+        return 1
+
+    @property
     def plan(self) -> Plan:
         chosen: dict[str, Any] = self.model_dump(exclude_none=True, exclude={"fluency"})
         preset: dict[str, Any] = _WEIGHTS | _SIZES.get(self.effort, {}) | {"seed_blocks": blocks_for(self)}

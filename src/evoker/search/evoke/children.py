@@ -5,7 +5,7 @@ from itertools import islice
 from evoker.model import Ids
 from evoker.search.evoke.edits import INSERT, Edit, edited
 from evoker.search.evoke.survey import Gains
-from evoker.search.template import PromptTemplate
+from evoker.search.state import Search
 
 Family = dict[Ids, list[Edit]]  # a climber's children, with the edits that made each
 
@@ -16,12 +16,13 @@ _LOOKED_AT = 24  # edits, beyond those checked; the rest are not even tokenised
 class Breeder:
     """Makes one prompt's children. An edit's promise is its estimated gain, less `weight` times its cost."""
 
-    def __init__(self, template: PromptTemplate, prompt: Ids, gains: Gains, deletions: Gains, weight: float) -> None:
-        self._template = template
+    def __init__(self, search: Search, prompt: Ids, gains: Gains, deletions: Gains, weight: float) -> None:
+        self._search = search
+        self._template = search.template
         self._prompt = prompt
         self._promise = {edit: gain - weight * edit.cost for edit, gain in (gains | deletions).items()}
         self._expendable = sorted(deletions, key=self._promise.__getitem__, reverse=True)
-        if deletions and len(prompt) == template.length:
+        if deletions and len(prompt) == search.template.length:
             self._charge_inserts(self._promise[self._expendable[0]])
         self._ranked = sorted(self._promise, key=self._promise.__getitem__, reverse=True)
 
@@ -30,9 +31,9 @@ class Breeder:
         return [edit for edit in self._ranked[:_LOOKED_AT] if self._promise[edit] > 0]
 
     def family(self, checks: int) -> Family:
-        """The best `checks` edits alone. Then the best two together, the best three, and so on. All are legal."""
+        """The best `checks` edits alone. Then the best two together, and the best four."""
         singles = (self._child([edit]) for edit in self._ranked[: checks + _LOOKED_AT])
-        family = dict(islice((single for single in singles if self._template.legal(single[0])), checks))
+        family = dict(islice((single for single in singles if self._search.is_worth_scoring(single[0])), checks))
         chosen: list[Edit] = []
         for edit in self.helpful:
             if len(chosen) == _MERGES[-1]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from evoker.engine import Steps
 from evoker.model import Ids
-from evoker.search.evoke.edits import Signature
 from evoker.search.state import Search
 
 _FIRST_CLOSENESS = 0.15
@@ -26,7 +25,7 @@ class Climber:
     best: Stop  # the fittest so far
     stalls: int = 0  # steps since it was there
     steps: int = 0
-    tried: set[Signature] = field(default_factory=set)
+    tried: set[int] = field(default_factory=set)  # edits, by their signatures
 
     @property
     def closeness(self) -> float:

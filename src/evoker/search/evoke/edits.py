@@ -7,7 +7,6 @@ from evoker.engine import Splice
 from evoker.model import Ids
 
 DELETE, SWAP, INSERT = -1, 0, 1  # each is what it adds to a prompt's length
-Signature = tuple[int, int, Ids]
 
 
 class Edit(NamedTuple):
@@ -27,10 +26,10 @@ class Edit(NamedTuple):
         return Splice(prompt, self.position, self.token, self.kind).prompt
 
 
-def signature(prompt: Ids, kind: int, position: int, token: int) -> Signature:
+def signature(prompt: Ids, kind: int, position: int, token: int) -> int:
     """Names an edit by the token after it, so that it is still known once the prompt shifts."""
     following = position + (kind != INSERT)
-    return kind, token, prompt[following : following + 1]
+    return hash((kind, token, prompt[following : following + 1]))  # a number, which the collector need not walk
 
 
 def edited(prompt: Ids, edits: Iterable[Edit], length: int) -> Ids:

@@ -31,7 +31,7 @@ class Evoke(Method):
     effort: Effort = "normal"
     """Sets the settings from seed_blocks to checks."""
     fluency: FluencyLevel = "normal"
-    """Sets prior, model_share and penalty. High adds a third to windows, climbers and steps."""
+    """Sets prior, model_share and penalty. High adds half to windows, climbers, steps and glances."""
     seed_blocks: int | None = Field(default=None, ge=1, le=64)
     """Blocks of 6,144 tokens that the model writes as seed text, beside the built-in snippets."""
     windows: int | None = Field(default=None, ge=1, le=1024)

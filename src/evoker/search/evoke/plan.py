@@ -111,13 +111,13 @@ FLUENCIES: dict[str, dict[str, Any]] = {
     "normal": {"prior": 0.2, "model_share": 0.0, "penalty": 0.0},
     "high": {"prior": 0.55, "model_share": 0.2, "penalty": 0.028},
 }
-_STRETCHED = ("windows", "climbers", "survivors", "steps")
+_STRETCHED = ("windows", "climbers", "steps", "glances")
 
 
 def preset(effort: str, fluency: str) -> dict[str, Any]:
-    """Fewer edits pass a strong penalty, so high fluency searches a third wider and longer."""
+    """Fewer edits pass a strong penalty, so high fluency searches half as wide and long again."""
     sizes = dict(EFFORTS[effort])
     if fluency == "high":
         for name in _STRETCHED:
-            sizes[name] = round(sizes[name] * 4 / 3)
+            sizes[name] = round(sizes[name] * 1.5)
     return sizes | FLUENCIES[fluency]

@@ -1,7 +1,7 @@
 """One step of `evoke`: survey, propose, screen, score, move."""
 
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 
 from evoker.engine import Steps
 from evoker.engine.requests import joined, spans
@@ -53,20 +53,21 @@ class Climb:
 
     def _family(self, climber: Climber, survey: Survey, gains: Gains) -> Family:
         prompt = climber.at.prompt
-        breeder = Breeder(self.search.template, prompt, gains, survey.deletions, self.weight)
+        breeder = Breeder(self.search, prompt, gains, survey.deletions, self.weight)
         for kind, position, token, _ in breeder.helpful:  # one that is left out may come again
             climber.tried.discard(signature(prompt, kind, position, token))
         return breeder.family(self.plan.checks_at(climber.steps))
 
     def _finalists(self, family: Family) -> list[Ids]:
-        """The new children that seem fittest. Under a light penalty, the first nearly always is."""
+        """The new, legal children that seem fittest. Under a light penalty, the first nearly always is."""
         promise = {
             child: self.search.values[child] - self.weight * sum(edit.cost for edit in edits)
             for child, edits in family.items()
             if child not in self._visited
         }
         ranked = sorted(promise, key=promise.__getitem__, reverse=True)
-        return ranked[: _FINALISTS if self.plan.is_heavily_penalised else 1]
+        count = _FINALISTS if self.plan.is_heavily_penalised else 1
+        return list(islice(filter(self.search.template.legal, ranked), count))
 
     def _move(self, climber: Climber, finalists: list[Stop]) -> None:
         record = self.fitness(climber.best)
