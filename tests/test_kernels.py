@@ -132,4 +132,5 @@ def test_the_gpu_benchmark_runs_at_a_small_size(monkeypatch, capsys):
     shape = {"vocab_size": 600, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 3, "head_dim": 8}
     import_module("gemma_shape").run("cpu", shape, layers=(1, 1), sizes=(2, 2, 8), rounds=2, brief=BRIEF)
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines[1:]] == ["scoring,", "scoring,", "seeds:", "adapt", "evoke", "scan"]
+    searches = "adapt", "evoke", "evoke:effort=instant"
+    assert [line.split()[0] for line in lines[1:]] == ["scoring,", "scoring,", "seeds:", *searches, "scan"]

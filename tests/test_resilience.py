@@ -155,11 +155,11 @@ def test_joining_a_running_ray_and_a_changed_model_is_refused(tiny_folder):
 
 
 def growth(search):
-    """Bytes that our own code holds at step 300 beyond step 75. Python's free lists and other threads are left out."""
+    """Bytes that our own code holds at step 295 beyond step 75. Python's free lists and other threads are left out."""
     steps, held, ours = count(1), [], tracemalloc.Filter(True, f"{evoker.__path__[0]}/*")
 
     def note(*_):
-        if next(steps) in (75, 300):
+        if next(steps) in (75, 295):
             gc.collect()
             held.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([ours]).traces))
 

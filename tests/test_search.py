@@ -296,8 +296,9 @@ def test_defaults_are_the_values_in_effect():
 
 
 @every_method
-def test_checking_legality_late_as_on_a_gpu_returns_only_legal_prompts(method, monkeypatch):
-    monkeypatch.setattr("evoker.engine.hardware.outruns_tokeniser", lambda _: True)
+@pytest.mark.parametrize("late", [False, True])
+def test_checking_legality_early_or_late_as_on_a_gpu_returns_only_legal_prompts(method, late, monkeypatch):
+    monkeypatch.setattr("evoker.engine.hardware.outruns_tokeniser", lambda _: late)
     latent = directions("qwen3")[0]
     result = search(latent, method, trajectory=True)
     assert_as_claimed(result, latent, "qwen3")

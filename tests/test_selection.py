@@ -34,6 +34,7 @@ def family(search, parents, count):
 
 
 def full_selection(search, pool, slots, model):
+    pool = [member for member in pool if search.template.legal(member.prompt)]
     with torch.no_grad():
         rows = [torch.tensor([search.template.head + member.prompt]) for member in pool]
         entropies = [model(ids, labels=ids).loss.item() for ids in rows]

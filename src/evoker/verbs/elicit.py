@@ -17,8 +17,11 @@ from evoker.options.signatures import takes
 from evoker.options.verbs import ModelOptions
 from evoker.results import Result, scalars
 from evoker.results.prompts import NextToken, Point, Prompt, Step
-from evoker.search import Driver, Found, PromptTemplate, find_method
+from evoker.search import Driver, Found, Method, PromptTemplate, find_method
 from evoker.verbs.leads import Lead
+
+# Seed text only hints at a phrase, so the best start is seldom the one that leads furthest.
+_WIDER = {"seed_blocks": 3, "windows": 32, "climbers": 5, "steps": 36}
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def elicit(text: str, options: ElicitOptions) -> Elicitation:
     text = _as_phrase(text)
     if options.over is not None and _as_phrase(options.over) == text:
         raise EvokerError("The text and its rival (--over) are the same.")
-    method = find_method(options.method, options.method_settings)
+    method = _method(options)
     model, bos = _model_and_bos(options.model, options)
     with model.in_use():
         objective: Objective = LogProbability(model, text, bos)
@@ -97,6 +100,11 @@ def elicit(text: str, options: ElicitOptions) -> Elicitation:
         template = PromptTemplate(options.only(Constraints), objective.dictionary)
         driver = Driver(runtime_of(model).engine("search"), method, template, options.only(Searching))
         return _record(driver, _search(driver, objective), options)
+
+
+def _method(options: ElicitOptions) -> Method:
+    is_usual = options.method == "evoke" and options.method_settings.get("effort", "normal") == "normal"
+    return find_method(options.method, (_WIDER if is_usual else {}) | options.method_settings)
 
 
 def _as_phrase(text: object) -> str:
