@@ -22,11 +22,11 @@ from evoker.search.fluency import Fluency
 from evoker.search.state import Search
 from evoker.search.template import PromptTemplate
 
-_WEIGHTS: dict[str, Any] = {"prior": 1.0, "model_share": 0.4, "penalty": 0.14, "windows": 4, "glances": 48}
+_WEIGHTS: dict[str, Any] = {"prior": 1.0, "model_share": 0.4, "penalty": 0.11, "windows": 4, "glances": 48}
 _SIZES: dict[str, dict[str, Any]] = {
     "instant": {"steps": 2},
-    "quick": {"climbers": 2, "survivors": 1, "steps": 5},
-    "normal": {"climbers": 4, "survivors": 2, "steps": 12},
+    "quick": {"climbers": 2, "survivors": 1, "steps": 7},
+    "normal": {"climbers": 4, "survivors": 2, "steps": 18},
 }
 _SCOUTED = 4  # prompts of a quick search, whose endings are grafted
 _STARTS = 12
