@@ -37,7 +37,8 @@ class Proposer:
         rng = self.search.rng
         size = len(climber.at.prompt)
         weights = np.concatenate([self._swap_weights(climber, survey), self._insert_weights(size)])
-        counts = rng.multinomial(count * min(size, _FULL_SIZE) // _FULL_SIZE, weights / weights.sum())
+        full_size = min(_FULL_SIZE, self.search.template.length)
+        counts = rng.multinomial(count * min(size, full_size) // full_size, weights / weights.sum())
         sampled = rng.binomial(counts, self.model_share)
         places = [(SWAP, position) for position in range(size)] + [(INSERT, position) for position in range(size + 1)]
         edits: list[Edit] = []

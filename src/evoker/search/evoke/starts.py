@@ -28,7 +28,7 @@ _ALIKE = 2  # starts that may end in the same token
 
 
 def starting_prompts(search: Search, plan: Plan) -> Steps[list[Ids]]:
-    """Scored prompts: the user's own, then seed text, single tokens and both joined, best first."""
+    """Scored prompts: the user's own, then seed text, single tokens and both joined. Each lot is best first."""
     given = yield from search.score(search.template.starts)
 
     windows = yield from _seed_windows(search, plan.windows)
@@ -41,7 +41,7 @@ def starting_prompts(search: Search, plan: Plan) -> Steps[list[Ids]]:
     both = yield from search.score(text[:-1] + single for text, single in pairs)
 
     found = islice(_spread(search.ranked(texts + singles + both)), plan.climbers + _SPARES)
-    return list(dict.fromkeys([*given, *found]))[: plan.climbers + _SPARES]
+    return list(dict.fromkeys([*search.ranked(given), *found]))[: plan.climbers + _SPARES]
 
 
 @dataclass
