@@ -4,7 +4,7 @@ import json
 import logging
 import random
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import plain
@@ -44,9 +44,10 @@ class Case:
     latents: int
     length: int = 10
     also_command: bool = False
+    again: bool = field(default=False, kw_only=True)  # a scan that is not the model's first
 
     def __str__(self) -> str:
-        length = self.length if self.feature in (*SEARCHES, "steer") else ""
+        length = self.length if self.feature in (*SEARCHES, "steer") else "again" * self.again
         return f"{self.feature:9}{self.model:8}{self.layer:>5}{self.latents:>8}{length:>7}"
 
     def load(self, folder: Path):
@@ -54,6 +55,8 @@ class Case:
         latents = evoker.load(f"neurons:{self.layer}", MODELS[self.model])[: self.latents]
         if self.feature in SEARCHES and "method" not in SEARCHES[self.feature]:
             evoker.visualize(latents[0], **SEARCHES[self.feature], steps=0, prompts=1, fluency="off")
+        if self.again:
+            evoker.scan(latents.all[-1])
         if self.feature == "examples":
             (folder / "corpus.txt").write_text(" ".join(random.Random(0).choices(WORDS, k=CORPUS_TOKENS)))
         if self.feature in ("report", "export"):
@@ -298,6 +301,7 @@ CASES = [
     Case("scan", "smollm2", 26, 256),
     Case("scan", "gpt2", 2, 16),
     Case("scan", "pythia", 4, 1, also_command=True),
+    Case("scan", "pythia", 4, 1, again=True),
     Case("steer", "gpt2", 2, 1, also_command=True),
     Case("steer", "smollm2", 26, 1, 40, also_command=True),
     Case("examples", "gpt2", 2, 16, also_command=True),

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from transformers.pytorch_utils import Conv1D
 
-from evoker.engine import ApproximateRead, Gradient, Read, gradients, head, matmul
+from evoker.engine import ApproximateRead, Gradient, Read, ReadHeadInputs, gradients, head, matmul
 from evoker.engine.reads import ReadTokens
 from evoker.search.evoke import vocabulary
 
@@ -38,22 +38,28 @@ class Meter:
     def noting(self, serve):
         def noted(engine, requests):
             for r in requests:
-                kind = (
-                    "gradient"
-                    if isinstance(r, Gradient)
-                    else "fluency"
-                    if getattr(r, "keep_residuals", False)
-                    else "score"
-                )
-                self.prompts[kind] += (
-                    [splice.prompt for splice in r.splices] if isinstance(r, ApproximateRead) else r.prompts
-                )
+                prompts = [splice.prompt for splice in r.splices] if isinstance(r, ApproximateRead) else r.prompts
+                self.prompts[_kind(r)] += prompts
             return serve(engine, requests)
 
         return noted
 
+    def settle(self) -> None:
+        """A search with a prior and no penalty needs logits only for the prompts that it goes on from."""
+        if with_prior := self.prompts.pop("prior", None):
+            self.prompts["score"] += self.prompts["fluency"]
+            self.prompts["fluency"] = with_prior
+
     def _count(self, x, weight) -> None:
         self.flops += 2 * (x.numel() // x.shape[-1]) * weight.numel() * (1 + x.requires_grad)
+
+
+def _kind(request) -> str:
+    if isinstance(request, Gradient):
+        return "gradient"
+    if isinstance(request, ReadHeadInputs):
+        return "prior"
+    return "fluency" if getattr(request, "keep_residuals", False) else "score"
 
 
 @contextmanager
@@ -64,11 +70,12 @@ def metered():
         stack.enter_context(torch.nn.modules.module.register_module_forward_hook(meter.count_layer))
         for module in (head, gradients, vocabulary):
             stack.enter_context(patch.object(module, "linear", meter.counting(module.linear)))
-        for request in (Read, ReadTokens, ApproximateRead, Gradient):
+        for request in (Read, ReadTokens, ReadHeadInputs, ApproximateRead, Gradient):
             stack.enter_context(patch.object(request, "serve", meter.noting(request.serve)))
         began = _now()
         yield meter
         meter.seconds = _now() - began
+        meter.settle()
 
 
 def seconds(work) -> float:

@@ -1,5 +1,7 @@
 """Interventions against a plain hooked forward pass."""
 
+import copy
+
 import pytest
 import torch
 from conftest import FAMILIES, REAL, assert_close, blocks, directions, first, our_hooks, plain
@@ -180,3 +182,15 @@ def test_nan_is_an_error_that_suggests_another_dtype():
             with pytest.raises(evoker.EvokerError, match="bfloat16 or float32"):
                 verb(latents[0])
     assert not our_hooks(model)
+
+
+def test_a_later_scan_reuses_the_clean_pass_until_the_model_changes():
+    model, tokenizer = copy.deepcopy(plain("llama")[0]), plain("llama")[1]
+    latents = evoker.load("neurons:1", model, tokenizer=tokenizer)
+    first = evoker.scan(latents[0])
+    evoker.scan(latents[:5])
+    assert evoker.scan(latents[0]) == first
+    with torch.no_grad():
+        model.model.layers[0].mlp.up_proj.weight.mul_(2)
+    anew = evoker.load("neurons:1", copy.deepcopy(model), tokenizer=tokenizer)
+    assert evoker.scan(latents[0]) == evoker.scan(anew[0]) != first

@@ -42,7 +42,12 @@ class Scanner:
         self.vectors = Vectors(settings, source, self.engine)
         texts = prompt_texts(settings)
         self.prompts = prompts.identification(source) if texts is None else prompts.tokenised(source, texts)
-        self._intervener = Intervener(self.engine, self.prompts, source.output_site)
+        make = partial(Intervener, self.engine, self.prompts, source.output_site)
+        if texts is None:  # the paper's prompts are few, so their clean pass can stay for the next call
+            name = "clean pass", self.engine.dtype, source.output_site, tuple(self.prompts)
+            self._intervener = runtime.kept(name, make).fresh()
+        else:
+            self._intervener = make()
         self._clusterer = runtime.kept("clusterer", partial(Clusterer, self.engine.network.embedding.weight))
 
     def effects(self, indices: Sequence[int]) -> Iterator[Effect]:

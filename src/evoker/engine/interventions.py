@@ -1,6 +1,7 @@
 """Replacing a site's tensor at the last token of some prompts, for many vectors at once."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import torch
@@ -38,6 +39,12 @@ class Intervener:
         self._clean: tuple[Batch, Tensor] | None = None  # the prompts' tree, and its residual before the first block
         self._layouts: dict[int, list[_Layout]] = {}
         self.baseline = engine.retry_on_oom(self._run_clean)
+
+    def fresh(self) -> "Intervener":
+        """Another on the same clean pass. Its layouts, which can be large, go when it does."""
+        other = copy(self)
+        other._layouts = {}
+        return other
 
     @property
     def chunk(self) -> int:
