@@ -47,11 +47,18 @@ def curve(points: Sequence[Point], top: float | None) -> dict[str, str | float |
 
 
 def _span(text: str, values: list[float], scale: float) -> str:
+    if not any(values):
+        return _silent_span(text, len(values))
     name, shown = _escaped(text)
     level = shade(max(values), scale)
     style = f' style="--shade:{level:.2f}"' if level else ""
-    value = f' data-value="{_listed(values, 2)}"' if any(values) else ""
-    return f'<span{style}{value} title="{name}: {_listed(values, 3)}">{shown}</span>'
+    return f'<span{style} data-value="{_listed(values, 2)}" title="{name}: {_listed(values, 3)}">{shown}</span>'
+
+
+@lru_cache(2**16)  # most tokens of most texts are silent
+def _silent_span(text: str, tokens: int) -> str:
+    name, shown = _escaped(text)
+    return f'<span title="{name}: {_listed([0.0] * tokens, 3)}">{shown}</span>'
 
 
 def _listed(values: list[float], decimals: int) -> str:
