@@ -16,7 +16,7 @@ from evoker.engine.continuations import Readout
 from evoker.engine.engine import Engine
 from evoker.engine.matmul import linear
 from evoker.engine.prefix_cache import PrefixCache, States
-from evoker.engine.requests import Request, ban, joined, spans
+from evoker.engine.requests import Request, ban, by_request, joined, spans
 from evoker.latents import Objective
 from evoker.model import Ids, Site
 from evoker.model.sites import EMBEDDING
@@ -55,8 +55,7 @@ class Gradient(Request[list[Tensor]]):
                 cache = request_of[member].prefix_cache
                 if cache and states and cacheable >= 0:
                     cache.keep(ids[:length], nodes[:length], states)
-        ordered = [gradients[i] for i in range(len(prompts))]
-        return [ordered[span] for span in spans(r.prompts for r in requests)]
+        return by_request(gradients, (r.prompts for r in requests))
 
 
 class Ranking(NamedTuple):

@@ -14,7 +14,7 @@ from torch import Tensor
 from evoker.engine.batches import Batch, Ints
 from evoker.engine.engine import Engine
 from evoker.engine.reads import CachedResidual
-from evoker.engine.requests import Request, ban, joined, slices, spans
+from evoker.engine.requests import Request, ban, by_request, joined, slices, spans
 from evoker.engine.skipping import Resume
 from evoker.model import FINAL, Ids
 
@@ -55,8 +55,7 @@ class Predict(Request[list[Predicted]]):
         replies: dict[int, Predicted] = {}
         for done in _passes_to_head(engine, prompts, *_starts(requests)):
             replies.update(zip(done.batch.members, requests[0]._predicted(engine, done), strict=True))
-        ordered = [replies[i] for i in range(len(prompts))]
-        return [ordered[span] for span in spans(r.prompts for r in requests)]
+        return by_request(replies, (r.prompts for r in requests))
 
     def _predicted(self, engine: Engine, done: "_Pass") -> Iterator[Predicted]:
         batch, final, wanted = done
@@ -136,8 +135,7 @@ class ReadHeadInputs(Request[list[Tensor]]):
             for batch, final, wanted in _passes_to_head(engine, [prompts[i] for i in own], since, cached):
                 hidden = final[engine.tensor(batch.nodes[wanted])].split(wanted.sum(1).tolist())
                 replies.update(zip((own[member] for member in batch.members), hidden, strict=True))
-        ordered = [replies[i] for i in range(len(prompts))]
-        return [ordered[span] for span in spans(r.prompts for r in requests)]
+        return by_request(replies, (r.prompts for r in requests))
 
 
 class _Pass(NamedTuple):

@@ -13,7 +13,7 @@ from evoker.engine.batches import Batch, Ints
 from evoker.engine.continuations import Readout
 from evoker.engine.engine import Engine
 from evoker.engine.prefix_cache import Entries, PrefixCache, pooled, without_cached
-from evoker.engine.requests import Request, joined, spans
+from evoker.engine.requests import Request, by_request, joined, spans
 from evoker.engine.splices import Splice, spliced_batches
 from evoker.latents import Latent
 from evoker.model import Ids, Site
@@ -110,8 +110,7 @@ class ReadTokens(Request[list[TokenValues]]):
             activations = latent.activation(hidden).cpu().numpy()
             for member, nodes, length in zip(batch.members, batch.nodes, batch.lengths, strict=True):
                 replies[member] = TokenValues(pre_activations[nodes[:length]], activations[nodes[:length]])
-        ordered = [replies[i] for i in range(len(replies))]
-        return [ordered[span] for span in spans(r.prompts for r in requests)]
+        return by_request(replies, (r.prompts for r in requests))
 
 
 def _read(

@@ -1,7 +1,7 @@
 """What a search can ask of the engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Iterable, Sequence, Sized
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence, Sized
 from itertools import accumulate, chain, pairwise
 from typing import Any, Generic, Self, TypeVar
 
@@ -45,6 +45,11 @@ def slices(sizes: Iterable[int]) -> list[slice]:
 def spans(groups: Iterable[Sized]) -> list[slice]:
     """Where each group lies once they are `joined`."""
     return slices(map(len, groups))
+
+
+def by_request(replies: Mapping[int, T], groups: Iterable[Sized]) -> list[list[T]]:
+    """Each group's own replies, which are numbered as the groups' members are once `joined`."""
+    return [[replies[i] for i in range(span.start, span.stop)] for span in spans(groups)]
 
 
 def ban(scores: Tensor, banned: Tensor) -> Tensor:
